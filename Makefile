@@ -3,8 +3,9 @@ VENV ?= .venv
 LIST ?= small
 RUN := $(VENV)/bin/python
 READY := $(VENV)/.ready
+SHARED := $(if $(wildcard ../shared/data),--shared ../shared)
 # One thread each: the tests' networks are too small to use more, and spare ones spin.
-PYTEST := OMP_NUM_THREADS=1 $(RUN) -m pytest -n auto --maxprocesses 4 --dist worksteal
+PYTEST = OMP_NUM_THREADS=1 $(RUN) -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo shards ablation test quick lint bench gpu setup
 
@@ -30,14 +31,14 @@ lint: $(READY)
 	$(RUN) -m mypy
 
 bench: $(READY)
-	$(RUN) -m benchmarks $(if $(wildcard ../shared/data),--shared ../shared) $(ARGS)
+	$(RUN) -m benchmarks $(SHARED) $(ARGS)
 
 # Installs and downloads nothing, so that it runs on a machine with no network.
 gpu: RUN := $(firstword $(wildcard $(RUN)) $(PYTHON))
 gpu:
 	$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
-	$(RUN) -m pytest tests/test_gpu.py
-	$(RUN) -m benchmarks $(ARGS)
+	$(PYTEST) tests/test_gpu.py
+	$(RUN) -m benchmarks stills video inference training commands $(SHARED) $(ARGS)
 
 setup: $(READY)
 

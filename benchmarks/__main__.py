@@ -20,13 +20,15 @@ BENCHMARKS = {
     "inference": [],
     "training": [],
     "scores": ["cv2"],
+    "commands": ["av", "distributed", "ptlflow"],
 }
 
 
 def main() -> None:
-    parser = ArgumentParser("python -m benchmarks", description="Times ours beside a plain baseline.")
+    parser = ArgumentParser("python -m benchmarks", description="Times ours beside a baseline.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"(default: {' '.join(BENCHMARKS)})")
     cli.add_device(parser.add_argument)
+    cli.add_precision(parser.add_argument)
     parser.add_argument("--shared", type=cli.path, metavar="DIR", help="real data (default: composed scenes)")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
@@ -34,23 +36,24 @@ def main() -> None:
 
     names = arguments.names or list(BENCHMARKS)
     if len(names) == 1:
-        _run(names[0], arguments.device, arguments.shared)
+        _run(names[0], arguments.device, arguments.precision, arguments.shared)
         return
-    options = ["--device", arguments.device, *(["--shared", arguments.shared] if arguments.shared else [])]
+    options = ["--device", arguments.device, "--precision", arguments.precision]
+    options += ["--shared", arguments.shared] if arguments.shared else []
     command = [sys.executable, "-m", "benchmarks", *options]
     if failed := [name for name in names if subprocess.call([*command, name])]:
         raise UserError(f"These did not run, or did not agree: {', '.join(failed)}.")
 
 
-def _run(name: str, device: str, shared: Path | None) -> None:
+def _run(name: str, device: str, precision: str, shared: Path | None) -> None:
     if absent := [package for package in BENCHMARKS[name] if not find_spec(package)]:
         raise UserError(f"{name} needs {' and '.join(absent)}. Install flowshards[dev].")
 
     from benchmarks.material import Material
     from trainer.hardware import Hardware
 
-    hardware, agreed = Hardware.choose(device, None), True
-    print(f"== {name}, on {hardware.device} with {shared or 'composed scenes'}", flush=True)
+    hardware, agreed = Hardware.choose(device, None, precision), True
+    print(f"== {name}, on {hardware}, with {shared or 'composed scenes'}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         compare = importlib.import_module(f"benchmarks.{name}").compare
         for result in compare(Material(Path(scratch), shared), hardware):

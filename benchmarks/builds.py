@@ -13,14 +13,17 @@ import torch
 from pipeline.build import targets
 from pipeline.build.fill import ShardJob, fill_shard
 from pipeline.build.options import BuildOptions
+from pipeline.estimators.protocols import GB
 from pipeline.shardset.reader import ShardReader, ShardSet
 from pipeline.shardset.schema import Entry, Kind, Shard
 from trainer.hardware import Hardware
 
 
 def workers_on(hardware: Hardware) -> int:
-    """As many as the baseline has threads or GPUs."""
-    return 1 if hardware.is_gpu else torch.get_num_threads()
+    """As many as a build starts for the baseline's GPU, or as the baseline has threads."""
+    from pipeline.build.cluster import count_workers
+
+    return count_workers([str(hardware.device)], 4 * GB) if hardware.is_gpu else torch.get_num_threads()
 
 
 @contextmanager

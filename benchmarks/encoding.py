@@ -74,7 +74,6 @@ def compare(material: Material, _: Hardware) -> Iterator[Result]:
         unit="images",
         plain=plain.rate,
         ours=ours.rate,
-        target=2.5,
         gap=max(gap.mean() for gap in gaps),
         most_gap=1,
         gap_in="levels, on average over the worst member",

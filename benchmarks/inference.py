@@ -1,79 +1,93 @@
-"""Each network along a video at 512, against the same weights in plain PyTorch, one prediction at a time."""
+"""Each network along a 480p video, from decoded frames to margins, against batches in plain PyTorch."""
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
+from benchmarks.baselines import baseline_of, library_layers
 from benchmarks.material import Material
 from benchmarks.networks import lively_network
 from benchmarks.race import Result, largest_gap, race
+from trainer.compiling import can_compile
 from trainer.data.frames import Frame
 from trainer.hardware import Hardware
+from trainer.inference.runner import Runner
 from trainer.inference.segment import segment
-from trainer.models.sad import Sad, embed, nearest_cells
+from trainer.models.two_stream import Features, TwoStream
 from trainer.training.recipe import resolve_recipe
 
 _SIZE = 512
-
-
-class DirectSad(Sad):
-    """Eq. 4 as it is written: each output pixel's features and offsets are joined, and go through the MLP."""
-
-    def forward(self, features: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-        terms = []
-        for z in features:
-            (rows, dy), (columns, dx) = (nearest_cells(size[n], z.shape[2 + n], z.device) for n in (0, 1))
-            offsets = (offset.expand(len(z), *size, -1) for offset in (embed(dy)[:, None], embed(dx)))
-            terms += [z.permute(0, 2, 3, 1)[:, rows[:, None], columns], *offsets]
-        logits: Tensor = self.rest(self.first(torch.cat(terms, dim=-1))).permute(0, 3, 1, 2)
-        return logits
+_GPU_BATCH = 16
+_COMPARED = 32  # frames
+_LONG_JOB = 10**6  # frames
 
 
 def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
-    files = sorted((material.videos(1, 256 if hardware.is_gpu else 3) / "images").glob("*/*"))
-    images = [torch.tensor(np.asarray(Image.open(file).resize((_SIZE, _SIZE)))) for file in files]
-    frames = [Frame("", n, "", rgb, rgb.flip(0), (_SIZE, _SIZE)) for n, rgb in enumerate(images)]
-    yield _compare("depthflow", frames, hardware, target=1.4, rounds=4)
-    yield _compare("tsanet", frames, hardware, target=2.5, rounds=2)
+    files = sorted((material.videos(1, 768 if hardware.is_gpu else 3) / "images").glob("*/*"))
+    images = [torch.tensor(np.asarray(Image.open(file))) for file in files]
+    frames = [Frame("", n, "", rgb, rgb.flip(0), tuple(rgb.shape[:2])) for n, rgb in enumerate(images)]
+    yield _compare("depthflow", frames, hardware)
+    if can_compile(hardware):
+        yield _compare("depthflow", frames, hardware, long_job=True)
+    yield _compare("tsanet", frames[:384], hardware)
 
 
-def _compare(model: str, frames: list[Frame], hardware: Hardware, *, target: float, rounds: int) -> Result:
+def _compare(model: str, frames: list[Frame], hardware: Hardware, *, long_job: bool = False) -> Result:
     recipe = resolve_recipe(model, {})
     network = lively_network(recipe).eval()
-    tuned = copy.deepcopy(network)
-    hardware.place(tuned)
-    network.to(hardware.device)
-    if isinstance(network.decoder, Sad):
-        network.decoder.__class__ = DirectSad
-
-    def pictures(clip: list[Tensor]) -> Tensor:
-        return torch.stack(clip).to(hardware.device).permute(0, 3, 1, 2).contiguous()[None] / 255
-
-    @torch.inference_mode()
-    def predict(number: int) -> Any:
-        clip = [frames[min(max(number + step, 0), len(frames) - 1)] for step in network.clip]
-        logits = network(pictures([frame.image for frame in clip]), pictures([frame.flow for frame in clip]))
-        return (logits[0, 1] - logits[0, 0]).cpu().numpy()
-
+    baseline, runner = baseline_of(network, hardware), Runner(network, _SIZE, hardware)
+    runner.expect(_LONG_JOB if long_job else len(frames))
     plain, ours = race(
-        lambda: list(map(predict, range(len(frames)))),
-        lambda: [prediction.margin for _, prediction in segment(tuned, frames, _SIZE, hardware)],
+        lambda: _first_few(_predict_plainly(baseline, frames, hardware)),
+        lambda: _first_few(prediction.margin for _, prediction in segment(runner, frames)),
         items=len(frames),
-        rounds=2 if hardware.is_gpu else rounds,
     )
     largest = largest_gap(plain.output, 0)
     return Result(
-        work=f"Inference of {model} with {recipe.backbone}",
+        work=f"Inference of {model} with {recipe.backbone}{', in a long job' * long_job}",
         unit="frames",
         plain=plain.rate,
         ours=ours.rate,
-        target=target,
         gap=largest_gap(ours.output, plain.output),
-        most_gap=0.1 * largest if hardware.is_gpu else 0.001,
+        most_gap=(0.02 if hardware.precision == torch.float32 else 0.1) * largest,
         gap_in=f"in logits of up to {largest:.2g}",
     )
+
+
+@torch.inference_mode()
+def _predict_plainly(network: TwoStream, frames: list[Frame], hardware: Hardware) -> Iterator[Any]:
+    """Encodes every frame once, and then decodes each from its clip's features."""
+    at_once = _GPU_BATCH if hardware.is_gpu else 1
+    batches = [range(len(frames))[start : start + at_once] for start in range(0, len(frames), at_once)]
+
+    def resized(pictures: Iterable[Tensor]) -> Tensor:
+        stacked = torch.stack(list(pictures)).to(hardware.device).permute(0, 3, 1, 2) / 255
+        return interpolate(stacked, _SIZE, mode="bicubic", antialias=True).clamp(0, 1)
+
+    with library_layers(hardware):
+        encoded: list[Features] = []
+        for batch in batches:
+            maps = network.encode(
+                resized(frames[n].image for n in batch), resized(frames[n].flow for n in batch)
+            )
+            encoded += map(list, zip(*(x.split(1) for x in maps), strict=True))
+        for batch in batches:
+            clip = [[encoded[min(max(n + step, 0), len(frames) - 1)] for n in batch] for step in network.clip]
+            features = [list(map(torch.cat, zip(*step, strict=True))) for step in clip]
+            logits = network.decode(features, (_SIZE, _SIZE))
+            margins = interpolate(logits[:, 1:] - logits[:, :1], frames[0].shape, mode="bicubic")
+            yield from margins[:, 0].cpu().numpy()
+
+
+def _first_few(margins: Iterator[Any]) -> list[Any]:
+    """Takes them all."""
+    first = list(islice(margins, _COMPARED))
+    deque(margins, maxlen=0)
+    return first

@@ -61,13 +61,12 @@ def _compare(stream: TrainingStream, folder: Path, hardware: Hardware) -> Result
     plain, ours = race(by_pillow, streamed, items=len(folders))
     compared = 2 if stream.sampling.still_flow == "stored" else 1  # fresh flow is in no file
     theirs = (255 * torch.cat(plain.output[:compared], dim=1)).round().cpu()
-    pictures = torch.cat(ours.output[:compared], dim=2)[:, 0].cpu()
+    pictures = torch.cat([ours.output.image, ours.output.flow][:compared], dim=2)[:, 0].cpu()
     return Result(
         work=f"Loader with {stream.sampling.still_flow} flow",
         unit="samples",
         plain=plain.rate,
         ours=ours.rate,
-        target=4,
         gap=max(
             min(largest_gap(sample.flip(axes), unflipped) for axes in ([], [1], [2], [1, 2]))
             for sample, unflipped in zip(pictures, theirs, strict=True)

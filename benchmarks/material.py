@@ -40,7 +40,8 @@ class Material:
         root = self.scratch / f"videos-{count}-{frames}"
         for number in range(count):
             if self.shared:
-                folder = sorted((self.shared / "data/DAVIS/JPEGImages/480p").iterdir())[number]
+                folders = sorted((self.shared / "data/DAVIS/JPEGImages/480p").iterdir())
+                folder = folders[number % len(folders)]
                 masks = self.shared / "data/DAVIS/Annotations/480p" / folder.name
                 pairs = [(image, masks / f"{image.stem}.png") for image in sorted(folder.iterdir())]
             else:

@@ -48,7 +48,6 @@ class Result:
     unit: str
     plain: float  # units a second
     ours: float
-    target: float  # for the ratio, on a CPU
     gap: float  # between the two outputs
     most_gap: float
     gap_in: str
@@ -60,7 +59,22 @@ class Result:
 
     def __str__(self) -> str:
         return (
-            f"{self.work}: {self.ours / self.plain:.2f} times (target on a CPU: {self.target})\n"
-            f"    {self.ours:.3g} {self.unit} a second against {self.plain:.3g}. {self.remark}\n"
+            f"{self.work}: {self.ours / self.plain:.2f} times\n"
+            f"    {self.ours:.4g} {self.unit} a second against {self.plain:.4g}. {self.remark}\n"
             f"    Apart by {self.gap:.2g} {self.gap_in} (at most {self.most_gap:.2g})."
         )
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A whole command, which has no baseline."""
+
+    command: str
+    items: int
+    unit: str
+    seconds: float
+    remark: str = ""
+    agrees = True
+
+    def __str__(self) -> str:
+        return f"{self.command}: {self.seconds:.1f} s for {self.items:,} {self.unit}. {self.remark}"

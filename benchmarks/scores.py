@@ -55,7 +55,6 @@ def _result(work: str, by_dilating: Callable[[], Any], by_ours: Callable[[], Any
         unit="frames",
         plain=plain.rate,
         ours=ours.rate,
-        target=3,
         gap=gap,
         most_gap=1e-9,
         gap_in="in J or F",

@@ -1,4 +1,4 @@
-"""A whole build of video with RAFT, against ptlflow alone, called for one pair after another."""
+"""A whole build of video with RAFT, against ptlflow alone on decoded frames: on a GPU, in float16 batches."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,7 +26,8 @@ def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
 
 
 def _compare(name: str, material: Material, hardware: Hardware, build: Callable[..., ShardSet]) -> Result:
-    frames, videos, device = 128 if hardware.is_gpu else 4, workers_on(hardware), str(hardware.device)
+    frames, batch_size = (128, 8) if hardware.is_gpu else (4, 1)
+    videos, device = workers_on(hardware), str(hardware.device)
     root, trained = material.videos(videos, frames), material.flow_weights(name)
     torch.manual_seed(0)
     model = architecture_of(name)(iters=ITERATIONS).eval()
@@ -41,34 +42,42 @@ def _compare(name: str, material: Material, hardware: Hardware, build: Callable[
             FramePair(*pair, video[0].shape[:2]) for pair in zip(video, [*video[1:], video[-2]], strict=True)
         ]
 
+    half = torch.autocast(hardware.device.type, torch.float16, enabled=hardware.is_gpu)
+
     @torch.inference_mode()
-    def by_ptlflow(pair: FramePair) -> Tensor:
-        bgr = torch.tensor(np.stack(pair[:2])).to(device).permute(0, 3, 1, 2).flip(1).contiguous() / 255
-        flow: Tensor = model({"images": bgr[None]})["flows"][0, 0].permute(1, 2, 0)
-        return flow.cpu()
+    def by_ptlflow(pairs: list[FramePair]) -> Tensor:
+        flows = []
+        for start in range(0, len(pairs), batch_size):
+            rgb = torch.from_numpy(np.array([pair[:2] for pair in pairs[start : start + batch_size]])).to(
+                device
+            )
+            with half:
+                output = model({"images": rgb.permute(0, 1, 4, 2, 3).flip(2).contiguous() / 255})
+            flows.append(output["flows"][:, 0].permute(0, 2, 3, 1).float())
+        return torch.cat(flows)
 
     options: dict[str, Any] = {"flow_model": name, "flow_weights": str(weights)}
-    build("videos", material.videos(videos, 2), shard_size=2, **options)  # each worker loads the model
-    by_ptlflow(pairs[0])
+    build("videos", material.videos(videos, 2 * batch_size), shard_size=2 * batch_size, **options)  # warms up
+    by_ptlflow(pairs[:batch_size])
     plain, ours = race(
-        lambda: list(map(by_ptlflow, pairs)),
+        lambda: by_ptlflow(pairs),
         lambda: build("videos", root, shard_size=frames, **options),
         items=len(pairs),
-        rounds=2 if hardware.is_gpu else 1,
+        rounds=1,
     )
 
     # A shard keeps only each flow's picture and peak, so two flows are made again.
     peaks = [shard.info(entry).motion["peak"] for shard, entry in samples_of(ours.output)]
-    flows = torch.stack(flow_model(name, str(weights)).load(device)(pairs[:2])).cpu()
+    with half:
+        flows = torch.stack(flow_model(name, str(weights)).load(device)(pairs[:2]))
     return Result(
         work=f"Build video with {name}",
         unit="frames",
         plain=plain.rate,
         ours=ours.rate,
-        target=1.2,
         gap=max(
-            largest_gap(flows, torch.stack(plain.output[:2])),
-            largest_gap(peaks, [flow.norm(dim=-1).max() for flow in plain.output]),
+            largest_gap(flows.cpu(), plain.output[:2].cpu()),
+            largest_gap(peaks, plain.output.norm(dim=-1).amax((1, 2)).cpu()),
         ),
         most_gap=0.5 if hardware.is_gpu else 0.05,
         gap_in="pixels",

@@ -19,6 +19,8 @@ from pipeline.shardset.files import is_system_file
 from pipeline.shardset.limits import DEFAULT_CACHE_GB
 from pipeline.shardset.urls import is_url
 
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -123,9 +125,14 @@ def add_device(add: Callable[..., object]) -> None:
     add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
 
 
+def add_precision(add: Callable[..., object]) -> None:
+    add("--precision", choices=PRECISIONS, default="auto", help="of the network's layers (default: auto)")
+
+
 def add_hardware_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
     add_device(add)
+    add_precision(add)
     add(
         "--workers",
         type=at_least(0),

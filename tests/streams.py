@@ -1,6 +1,7 @@
 """Opens training streams, and finds out with Pillow which stored picture a tensor shows."""
 
 import io
+from collections import namedtuple
 
 import numpy as np
 from PIL import Image
@@ -8,10 +9,10 @@ from PIL import Image
 from datasets_on_disk import distance
 from pipeline.shardset.mix import combine
 from pipeline.shardset.reader import ShardSet
-from trainer.data.drafts import Triplets
 from trainer.data.schedule import Weighted
 from trainer.data.stream import Sampling, TrainingStream
 
+Triplet = namedtuple("Triplet", "image flow mask")
 SIZE = 48
 FLIPS = [(), (0,), (1,), (0, 1)]
 
@@ -30,7 +31,8 @@ def stream_of(location, still_flow="stored", cache=None, **changes):
 
 def sample_at(stream, position):
     step, row = divmod(position, stream.sampling.batch_size)
-    return Triplets(*(field[0] for field in stream.batch(step, range(row, row + 1))))
+    batch = stream.batch(step, range(row, row + 1))
+    return Triplet(batch.image[0], batch.flow[0], batch.mask[0].byte())
 
 
 def by_pillow(data, flip):

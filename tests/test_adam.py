@@ -1,4 +1,4 @@
-"""Our arrangement of Adam against torch's plain one."""
+"""Fused Adam on channels-last weights, saved and restored, against torch's plain one."""
 
 import copy
 
@@ -7,8 +7,6 @@ from torch import nn
 
 from trainer.models.backbones import MitEncoder
 from trainer.training.adam import Adam
-
-UNSCALED = torch.GradScaler("cpu", enabled=False)
 
 
 def test_steps_and_moments_are_plain_adams_across_a_restore():
@@ -24,9 +22,12 @@ def test_steps_and_moments_are_plain_adams_across_a_restore():
             network.zero_grad()
             network(batch).square().mean().backward()
         theirs.step()
-        adam.step(UNSCALED)
-        saved, adam = {name: kept.contiguous() for name, kept in adam.state().items()}, Adam(ours, lr=0.01)
-        adam.restore(saved)
+        adam.step()
+        saved, adam = (
+            {name: kept.contiguous() for name, kept in adam.named_state().items()},
+            Adam(ours, lr=0.01),
+        )
+        adam.load_named_state(saved)
 
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
     expected = {
@@ -34,7 +35,7 @@ def test_steps_and_moments_are_plain_adams_across_a_restore():
         for name, weight in plain.named_parameters()
         for key, kept in theirs.state[weight].items()
     }
-    torch.testing.assert_close(adam.state(), expected)
+    torch.testing.assert_close(adam.named_state(), expected)
 
 
 def test_moments_take_the_checkpoints_names_where_a_library_has_others():
@@ -43,5 +44,8 @@ def test_moments_take_the_checkpoints_names_where_a_library_has_others():
         weight.grad = torch.zeros_like(weight)
     encoder.to(memory_format=torch.channels_last)
     adam = Adam(encoder, lr=0.01)
-    adam.step(UNSCALED)
-    assert {name.partition("/")[2] for name in adam.state()} == set(encoder.state_dict()) - {"mean", "std"}
+    adam.step()
+    assert {name.partition("/")[2] for name in adam.named_state()} == set(encoder.state_dict()) - {
+        "mean",
+        "std",
+    }

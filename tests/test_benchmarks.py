@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks import scores
-from benchmarks.inference import DirectSad
+from benchmarks.baselines import direct_sad
 from commands import in_process, spawn
 from trainer.models.sad import Sad
 
@@ -14,7 +14,7 @@ from trainer.models.sad import Sad
 @pytest.mark.slow
 def test_composed_scenes_stand_in_for_real_data():
     outcome = spawn("benchmarks", "scores", "--device", "cpu", cwd=Path(__file__).parents[1])
-    assert outcome.succeeded("composed scenes").text.count(" times (") == 2
+    assert outcome.succeeded("composed scenes").text.count(" times\n") == 2
 
 
 @pytest.mark.slow
@@ -25,7 +25,6 @@ def test_outputs_that_disagree_fail_the_run(monkeypatch):
 
 def test_the_baselines_decoder_is_the_same_function():
     torch.manual_seed(0)
-    ours, direct = (kind(channels=[3, 4], width=8) for kind in (Sad, DirectSad))
-    direct.load_state_dict(ours.state_dict())
+    ours = Sad(channels=[3, 4], width=8)
     features = [torch.randn(2, 3, 8, 12), torch.randn(2, 4, 4, 6)]
-    torch.testing.assert_close(direct(features, (13, 20)), ours(features, (13, 20)))
+    torch.testing.assert_close(direct_sad(ours, features, (13, 20)), ours(features, (13, 20)))

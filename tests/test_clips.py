@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import interpolate
 
 from commands import build_stills, build_videos
 from datasets_on_disk import box, distance, samples_of, save, texture, truncate, write_still, write_videos
@@ -11,8 +12,8 @@ from streams import by_pillow, identify, sample_at, stream_of
 from trainer.data.decoding import resize_picture
 from trainer.data.frames import list_videos
 from trainer.hardware import Hardware
-from trainer.inference import segment
-from trainer.models.two_stream import upsample
+from trainer.inference.runner import Runner
+from trainer.inference.segment import segment
 from trainer.training.networks import random_network
 from trainer.training.recipe import Architecture
 
@@ -50,7 +51,7 @@ def test_training_clips_cross_a_shards_edge_but_never_a_gap_or_a_video(awkward):
 
 
 @pytest.mark.parametrize("batch", [1, 5])
-def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch, awkward, monkeypatch):
+def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch, awkward):
     torch.manual_seed(0)
     network = random_network(Architecture(model="tsanet", backbone="test_resnet", size=64, width=8)).eval()
     frames = {
@@ -64,14 +65,16 @@ def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch
             torch.stack([resize_picture(getattr(frames[name], field), 64) for name in clip])[None] / 255
             for field in ("image", "flow")
         )
-        background, foreground = upsample(network(images, flows), frames[clip[1]].truth.shape)[0].detach()
+        logits = network(images, flows).detach()
+        background, foreground = interpolate(logits, frames[clip[1]].truth.shape, mode="bicubic")[0]
         return foreground - background
 
     expected = {clip[1]: margin(clip).numpy() for clip in CLIPS}
     encoded = []
     network.image_encoder.register_forward_hook(lambda _, inputs, maps: encoded.append(len(inputs[0])))
-    monkeypatch.setattr(segment, "_CPU_BATCH", batch)
-    for frame, prediction in segment.segment(network, frames.values(), 64, Hardware.choose("cpu", 0)):
+    runner = Runner(network, 64, Hardware.choose("cpu", 0, "float32"))
+    runner.batch_size = batch
+    for frame, prediction in segment(runner, frames.values()):
         np.testing.assert_allclose(prediction.margin, expected.pop(frame.name), atol=1e-6)
     assert not expected
     assert sum(encoded) == len(frames)

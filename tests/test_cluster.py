@@ -147,9 +147,9 @@ def test_a_scheduler_that_does_not_answer_is_explained(command):
 
 @pytest.mark.parametrize(
     ("devices", "free", "workers"),
-    [(["cuda:0", "cuda:1"], 100, 2), (["cpu"], 100, 8), (["cpu"], 10, 3), (["cpu"], 1, 1)],
+    [(["cpu"], 100, 8), (["cpu"], 10, 3), (["cpu"], 1, 1)],
 )
-def test_one_worker_for_each_gpu_or_for_each_core_that_memory_allows(devices, free, workers, monkeypatch):
+def test_one_worker_for_each_core_that_memory_allows(devices, free, workers, monkeypatch):
     monkeypatch.setattr(cluster, "CPU_COUNT", 8)
     monkeypatch.setattr(cluster, "free_memory", lambda: free)
     assert cluster.count_workers(devices, memory_each=3) == workers

@@ -5,7 +5,6 @@ The meta device holds no values, so code that waits for one, or that mixes devic
 """
 
 from dataclasses import replace
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import commands
-from commands import build_stills, build_videos, fit
+from commands import build_stills, build_videos
 from datasets_on_disk import distance, hashes_under, sliding, texture, truncate
 from pipeline.build.fill import fill_shard
 from pipeline.compute.batches import in_batches
@@ -23,30 +22,19 @@ from pipeline.estimators.protocols import FramePair
 from pipeline.estimators.running import flow_pictures, stored_depths
 from pipeline.motion import colour_wheel, quantise_depth
 from pipeline.shardset.reader import ShardSet
-from runs import log_of
 from streams import stream_of
+from trainer.data.batch import Batch
 from trainer.data.decoding import resize_as_floats, resize_picture
 from trainer.data.frames import list_videos
-from trainer.data.loading import load_ahead
 from trainer.hardware import Hardware, as_input
-from trainer.inference import segment
+from trainer.inference.runner import Runner
+from trainer.inference.segment import segment
 from trainer.training.checkpoint import load_checkpoint
 from trainer.training.networks import random_network
 from trainer.training.recipe import Architecture
 
-CPU, META = torch.device("cpu"), torch.device("meta")
+META = torch.device("meta")
 LIKE_A_GPU = "cpu:0"
-
-
-@pytest.mark.parametrize("still_flow", ["stored", "fresh", "image"])
-@pytest.mark.parametrize("clip", [(0,), (-1, 0, 1)])
-def test_a_parcel_from_a_loader_process_unpacks_to_the_cpus_batch(still_flow, clip, sets):
-    # At 33 the pictures are bulky, and are resized before they are packed.
-    stream = stream_of(sets / "mixed", still_flow, sizes=[33, 80], clip=clip, warp_stills=len(clip) > 1)
-    with load_ahead(partial(stream.parcel, share=range(4)), range(6), workers=1, pin=False) as parcels:
-        batches = [parcel.on(CPU) for parcel in parcels]
-    assert {batch.mask.shape[-1] for batch in batches} == {33, 80}
-    torch.testing.assert_close(batches, [stream.batch(step, range(4)) for step in range(6)], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("size", [20, 64, 200])
@@ -57,11 +45,11 @@ def test_resizing_as_floats_is_the_cpus_resize_even_where_it_overshoots(size):
 
 
 @pytest.mark.parametrize(("model", "backbone"), [("depthflow", "mit-b0"), ("tsanet", "test_resnet")])
-def test_a_step_from_parcel_to_gradients_needs_no_value_from_the_device(model, backbone, sets):
+def test_a_step_from_batch_to_gradients_needs_no_value_from_the_device(model, backbone, sets):
     network = random_network(Architecture(model=model, backbone=backbone, size=64, width=8))
     Hardware(META, torch.float32, 0).place(network)
     stream = stream_of(sets / "mixed", "fresh", sizes=[64], clip=network.clip, warp_stills=True)
-    batch = stream.parcel(0, range(4)).on(META)
+    batch = Batch(stream.batch(0, range(4)).pixels.to(META))
     with patch("torch.autocast"):  # it knows no meta device
         cross_entropy(network(as_input(batch.image), as_input(batch.flow)), batch.mask.long()).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
@@ -89,15 +77,17 @@ def test_a_batch_halves_until_it_fits_and_stays_so():
         list(in_batches(lambda batch: double(4 * batch), range(3), 8))
 
 
-def margins(run, sets, hardware, prepare=lambda network: None):
+def margins(run, sets, hardware, prepare=lambda network: None, batch_size=1):
     network, config = load_checkpoint(run)
-    prepare(hardware.place(network))
+    prepare(network)
     size = config.architecture.size
+    runner = Runner(network, size, hardware)
+    runner.batch_size = batch_size
     frames = [listed.load(size) for video in list_videos(ShardSet(sets / "stills")) for listed in video]
-    return np.stack([prediction.margin for _, prediction in segment.segment(network, frames, size, hardware)])
+    return np.stack([prediction.margin for _, prediction in segment(runner, frames)])
 
 
-def test_inference_that_runs_out_of_memory_gives_the_same_logits(learnt, sets, monkeypatch):
+def test_inference_that_runs_out_of_memory_gives_the_same_logits(learnt, sets):
     def holding_two(module, inputs):
         if len(inputs[0][0] if isinstance(inputs[0], list) else inputs[0]) > 2:
             raise torch.OutOfMemoryError
@@ -106,14 +96,13 @@ def test_inference_that_runs_out_of_memory_gives_the_same_logits(learnt, sets, m
         for part in (network.flow_encoder, network.decoder):
             part.register_forward_pre_hook(holding_two)
 
-    cpu = Hardware.choose("cpu", 0)
+    cpu = Hardware.choose("cpu", 0, "float32")
     expected = margins(learnt, sets, cpu)
-    monkeypatch.setattr(segment, "_CPU_BATCH", 8)
-    assert distance(margins(learnt, sets, cpu, cramp), expected).max() < 0.001
+    assert distance(margins(learnt, sets, cpu, cramp, batch_size=8), expected).max() < 0.001
 
 
 def test_bfloat16_hardly_changes_a_trained_networks_masks(learnt, sets):
-    cpu = Hardware.choose("cpu", 0)
+    cpu = Hardware.choose("cpu", 0, "float32")
     exact, rough = (margins(learnt, sets, each) for each in (cpu, replace(cpu, precision=torch.bfloat16)))
     assert not np.array_equal(exact, rough)
     assert np.mean((exact > 0) != (rough > 0)) < 0.002 < np.mean(exact > 0)
@@ -126,9 +115,9 @@ def test_a_model_that_overflows_float16_goes_on_in_float32():
         in_half.append(torch.is_autocast_enabled("cpu"))
         return [torch.tensor(image[..., 0]).float() @ (1000 * torch.eye(image.shape[1])) for image in images]
 
-    images = [texture(seed) for seed in range(20)]
+    images = [texture(seed) for seed in range(40)]
     estimates = dict(stored_depths(model, enumerate(images), LIKE_A_GPU))
-    assert list(estimates) == list(range(20))
+    assert list(estimates) == list(range(40))
     for image, estimate in zip(images, estimates.values(), strict=True):
         assert np.array_equal(estimate.pixels, quantise_depth(image[..., 0]))
     assert in_half[0] and not any(in_half[1:])
@@ -144,7 +133,10 @@ def test_raft_in_batches_of_float16_gives_its_float32_pictures_and_waits_for_not
     for number in (0, 2):
         assert rough[number].scale == pytest.approx(exact[number].scale, abs=0.05)
         assert distance(rough[number].pixels, exact[number].pixels).mean() < 1
-    with patch("torch.is_autocast_enabled"), patch("torch.autocast"):  # they know no meta device
+    with (
+        patch("torch.is_autocast_enabled", return_value=False),
+        patch("torch.autocast"),
+    ):  # they know no meta device
         assert [flow.shape for flow in source.load("meta")(pairs)] == [(128, 136, 2)] * 3
 
 
@@ -157,33 +149,3 @@ def test_threads_round_the_model_change_no_byte(stills, videos, monkeypatch):
         build_stills(stills, "--skip-bad", out=f"{device}/stills").succeeded("6 stills")
         build_videos(videos, out=f"{device}/videos").succeeded()
     assert hashes_under("cpu") == hashes_under(LIKE_A_GPU)
-
-
-@pytest.fixture
-def compile_with(monkeypatch):
-    """Generating kernels takes minutes, and is left to the GPU's tests. Tracing is the same."""
-    compile_ = torch.compile
-    yield lambda backend: monkeypatch.setattr(torch, "compile", partial(compile_, backend=backend))
-    torch.compiler.reset()
-
-
-@pytest.mark.slow
-def test_a_compiled_run_is_one_graph_with_an_eager_runs_loss_and_either_resumes_the_other(sets, compile_with):
-    graphs = []
-    compile_with(lambda graph, inputs: graphs.append(graph) or graph)
-    options = ["--freeze-batch-norm", "--save-every", 2, "--lr", 1e-3]
-    fit(sets / "mixed", *options, "--steps", 6, out="eager").succeeded()
-    for steps, way in ((2, "--no-compile"), (4, "--compile"), (6, "--no-compile")):
-        fit(sets / "mixed", *options, "--steps", steps, way).succeeded()
-    ours, theirs = ([line["loss"] for line in log_of(run)] for run in ("run", "eager"))
-    assert ours == pytest.approx(theirs, rel=1e-3)
-    assert len(graphs) == 1
-
-
-@pytest.mark.slow
-def test_a_compiler_that_fails_is_named_with_the_remedy(sets, compile_with):
-    def broken(graph, inputs):
-        raise OSError("no compiler")
-
-    compile_with(broken)
-    fit(sets / "mixed", "--compile").refused("torch.compile failed", "--no-compile")

@@ -1,6 +1,7 @@
 """The GPU path against the CPU's. These need no network and nothing outside the checkout."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,23 @@ import torch
 
 from benchmarks.networks import dpt_hybrid
 from commands import evaluate, fit, own_folders, spawn
-from datasets_on_disk import distance, pixels, samples_of, sliding
-from pipeline.estimators import flow_model, raft
+from datasets_on_disk import distance, pixels, samples_of, sliding, texture
+from pipeline.compute.devices import describe_gpu, find_devices
+from pipeline.compute.transfer import upload
+from pipeline.errors import UserError
+from pipeline.estimators import depth_model, flow_model, raft
 from pipeline.estimators.protocols import FramePair
-from pipeline.estimators.running import flow_pictures
+from pipeline.estimators.running import flow_pictures, stored_depths
 from streams import stream_of
 from trainer.data.frames import Frame
 from trainer.hardware import Hardware
 from trainer.inference import Segmenter
+from trainer.inference.runner import Runner
 from trainer.inference.segment import segment
+from trainer.models.depthflow import Decoder
 from trainer.team import Team
+from trainer.training import fast_paths
+from trainer.training.feed import batches_on
 from trainer.training.learner import Learner
 from trainer.training.networks import random_network
 from trainer.training.recipe import Architecture, resolve_recipe
@@ -33,18 +41,18 @@ def gpu():
 
 
 @pytest.mark.parametrize(
-    ("model", "backbone", "way"),
+    ("model", "backbone", "way", "said"),
     [
-        ("depthflow", "resnet10t", "--compile"),
-        ("depthflow", "mit-b0", "--no-compile"),
-        ("tsanet", "resnet18", "--no-compile"),
+        ("depthflow", "resnet10t", ["--compile"], ["Using torch.compile", "Using CUDA graphs"]),
+        ("depthflow", "mit-b0", ["--micro-batch", 4], ["bfloat16"]),
+        ("tsanet", "resnet18", ["--precision", "float16"], ["Using CUDA graphs", " float16"]),
     ],
 )
-def test_mixed_precision_learns_across_a_resume_and_scores_alike_on_the_cpu(model, backbone, way, sets):
-    network = ["--model", model, "--backbone", backbone, "--width", 32, "--no-freeze-batch-norm", way]
-    options = [*network, "--batch-size", 8, "--micro-batch", 4, "--lr", 1e-3, "--device", "auto"]
+def test_mixed_precision_learns_across_a_resume_and_scores_alike_on_the_cpu(model, backbone, way, said, sets):
+    network = ["--model", model, "--backbone", backbone, "--width", 32, "--no-freeze-batch-norm"]
+    options = [*network, "--batch-size", 8, "--lr", 1e-3, "--device", "auto", "--precision", "auto", *way]
     for steps in (150, 300):
-        fit(sets / "stills", *options, "--steps", steps).succeeded("cuda:0", "float16")
+        fit(sets / "stills", *options, "--steps", steps).succeeded("cuda:0", *said)
     scores = {}
     for device in ("cpu", "cuda"):
         command = ["--checkpoint", "run", "--shards", sets / "stills", "--allow-overlap", "--json", device]
@@ -54,37 +62,95 @@ def test_mixed_precision_learns_across_a_resume_and_scores_alike_on_the_cpu(mode
     assert scores["cuda"] == pytest.approx(scores["cpu"], abs=0.005)
 
 
-@pytest.mark.parametrize("still_flow", ["stored", "fresh"])
-def test_a_batch_finished_on_the_gpu_is_the_cpus(still_flow, sets, gpu):
-    stream = stream_of(sets / "mixed", still_flow, sizes=[80], clip=(-1, 0, 1), warp_stills=True)
-    ours, theirs = stream.parcel(0, range(4)).pin_memory().on(gpu.device), stream.batch(0, range(4))
-    assert max(distance(ours[field].cpu(), theirs[field]).max() for field in (0, 1)) <= 2
-    assert distance(ours.mask.cpu(), theirs.mask).mean() < 0.001
+def learner_on(gpu, sets, model="depthflow", backbone="mit-b0"):
+    settings = {"backbone": backbone, "size": [64, 96], "width": 8, "batch_size": 4, "lr": 1e-4}
+    recipe = resolve_recipe(model, settings)
+    torch.manual_seed(0)
+    learner = Learner(random_network(recipe.architecture), recipe, gpu, Team())
+    stream = stream_of(sets / "mixed", sizes=recipe.size, clip=learner.network.clip)
+    learner.prepare(stream, compiled=False)
+    return learner, stream
+
+
+def weights_of(learner):
+    return torch.cat([weight.detach().flatten() for weight in learner.network.parameters()])
+
+
+def losses_of(learner, stream, gpu, steps=12):
+    with batches_on(gpu, stream, range(steps), Team()) as batches:
+        return torch.stack([learner.learn(batch).loss for batch in batches]).tolist()
+
+
+@pytest.mark.parametrize(("model", "backbone"), [("depthflow", "mit-b0"), ("tsanet", "resnet10t")])
+def test_captured_steps_of_two_sizes_are_the_eager_steps(model, backbone, sets, gpu, monkeypatch, capsys):
+    exact = replace(gpu, precision=torch.float32)
+    captured, stream = learner_on(exact, sets, model, backbone)
+    assert "Using CUDA graphs" in capsys.readouterr().err
+    monkeypatch.setattr(fast_paths, "can_capture", lambda *_: False)
+    eager, _ = learner_on(exact, sets, model, backbone)
+    start = weights_of(eager)
+    assert losses_of(captured, stream, exact) == pytest.approx(losses_of(eager, stream, exact), rel=1e-3)
+    ours, theirs = weights_of(captured), weights_of(eager)
+    assert (ours - theirs).norm() < 0.1 * (theirs - start).norm()
+
+
+@pytest.mark.parametrize("fault", ["waits", "breaks the capture", "fails in the capture", "replays wrongly"])
+def test_a_step_that_cannot_be_captured_trains_eagerly(fault, sets, gpu, monkeypatch, capsys):
+    predict = Decoder.forward
+
+    def faulty(decoder, features):
+        logits, capturing = predict(decoder, features), torch.cuda.is_current_stream_capturing()
+        if fault == "waits" or (capturing and fault == "breaks the capture"):
+            logits.sum().item()
+        if capturing and fault == "fails in the capture":
+            raise torch.OutOfMemoryError("injected")
+        return -logits if capturing else logits
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Decoder, "forward", faulty)
+        learner, stream = learner_on(gpu, sets)
+    assert "Training without CUDA graphs" in capsys.readouterr().err
+    monkeypatch.setattr(fast_paths, "can_capture", lambda *_: False)
+    assert losses_of(learner, stream, gpu) == pytest.approx(losses_of(*learner_on(gpu, sets), gpu), rel=0.01)
+    # Memory that crossed between streams is still given back.
+    before = torch.cuda.memory_stats()["active_bytes.all.current"]
+    for _ in range(20):
+        upload([torch.zeros(10**7, dtype=torch.uint8)], gpu.device)
+        torch.cuda.synchronize()
+    assert torch.cuda.memory_stats()["active_bytes.all.current"] < before + 5 * 10**7
 
 
 @pytest.mark.parametrize("model", ["depthflow", "tsanet"])
 def test_a_training_step_never_waits_for_the_gpu(model, sets, gpu):
-    recipe = resolve_recipe(model, {"backbone": "mit-b0", "size": 64, "width": 8, "batch_size": 4})
-    learner = Learner(random_network(recipe.architecture), recipe, gpu, Team())
-    stream = stream_of(sets / "mixed", "fresh", sizes=[64], clip=learner.network.clip, warp_stills=True)
-    first, second = (stream.parcel(step, range(4)).pin_memory() for step in (0, 1))
-    learner.learn(first.on(gpu.device))  # cuDNN times its algorithms
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss, _ = learner.learn(second.on(gpu.device))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    learner, stream = learner_on(gpu, sets, model)
+    with batches_on(gpu, stream, range(2), Team()) as batches:
+        learner.learn(next(batches))
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loss, _ = learner.learn(next(batches))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+def test_the_driver_and_torch_describe_the_same_gpu(monkeypatch):
+    described = describe_gpu("cuda:0")
+    assert described.capability == torch.cuda.get_device_capability(0)
+    assert described.cuda[0] >= int(torch.version.cuda.partition(".")[0])
+    assert described.free_memory > 0
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_35"])
+    with pytest.raises(UserError, match=f"has no kernels for this machine's {described.name}"):
+        find_devices("auto")
 
 
 def test_inference_fits_into_less_memory_than_its_batch_takes(gpu):
     network = random_network(Architecture(model="depthflow", backbone="resnet18", size=1024, width=256))
-    gpu.place(network).eval()
+    runner = Runner(network, 1024, gpu)
     pictures = map(torch.tensor, sliding(0, 20))
     frames = [Frame("", number, "", rgb, rgb, (64, 96)) for number, rgb in enumerate(pictures)]
 
     def margins():
-        return [prediction.margin for _, prediction in segment(network, frames, 1024, gpu)]
+        return [prediction.margin for _, prediction in segment(runner, frames)]
 
     expected, refusals = margins(), torch.cuda.memory_stats()["num_ooms"]
     torch.cuda.empty_cache()
@@ -96,13 +162,23 @@ def test_inference_fits_into_less_memory_than_its_batch_takes(gpu):
     assert torch.cuda.memory_stats()["num_ooms"] > refusals
 
 
-def test_a_build_takes_the_gpu_and_gives_the_cpus_depth(stills, tmp_path):
+def test_float16_weights_give_the_cpus_depth_and_a_build_stores_it(stills, tmp_path):
     dpt_hybrid(tmp_path / "dpt")
-    command = [*own_folders("stills", stills), "--depth-model", tmp_path / "dpt"]
-    spawn("pipeline", *command, "--out", "gpu").succeeded("on cuda:0")
-    spawn("pipeline", *command, "--out", "cpu", "--device", "cpu").succeeded("on cpu")
-    for ours, theirs in zip(samples_of("gpu").values(), samples_of("cpu").values(), strict=True):
-        assert distance(pixels(ours["depth.png"]), pixels(theirs["depth.png"])).mean() < 2
+    source, images = depth_model(str(tmp_path / "dpt")), [texture(0, 120, 80), texture(1, 64, 100)]
+    with torch.autocast("cuda", torch.float16):
+        on_gpu = source.load("cuda:0")(images)
+    # Before Eq. 3, which would stretch the nearly flat map of random weights, and its rounding with it.
+    for ours, theirs in zip(on_gpu, source.load("cpu")(images), strict=True):
+        assert 0 < (ours.cpu() - theirs).norm() < 0.01 * theirs.norm()
+
+    command = [*own_folders("stills", stills), "--depth-model", tmp_path / "dpt", "--shard-size", 4]
+    spawn("pipeline", *command, "--workers", 2, "--out", "set").succeeded("Workers: 2, on cuda:0")
+    samples = list(samples_of("set").values())
+    estimates = stored_depths(
+        source.load("cuda:0"), enumerate(pixels(at["image.jpg"]) for at in samples), "cuda:0"
+    )
+    for sample, (_, estimate) in zip(samples, estimates, strict=True):
+        assert np.corrcoef(pixels(sample["depth.png"]).ravel(), estimate.pixels.ravel())[0, 1] > 0.98
 
 
 @pytest.mark.parametrize("name", ["raft", "raft-small"])
@@ -121,8 +197,11 @@ def test_raft_gives_the_cpus_pictures(name):
 def test_predictions_along_a_video_are_the_cpus(sets):
     fit(sets / "mixed", "--model", "tsanet").succeeded()
     on_cpu, on_gpu = (
-        [prediction.soft for prediction in Segmenter("run", device=device).video(sliding(0, 40))]
-        for device in ("cpu", "cuda")
+        [
+            prediction.soft
+            for prediction in Segmenter("run", device=device, precision=precision).video(sliding(0, 40))
+        ]
+        for device, precision in (("cpu", "float32"), ("cuda", "auto"))
     )
     assert np.shape(on_gpu) == (40, 64, 96)
     assert distance(on_cpu, on_gpu).max() < 0.02

@@ -38,17 +38,17 @@ def test_given_offsets_undo_a_known_shift():
     neighbour = target.roll((2, -3), dims=(2, 3))  # two down, three to the left
     inside = (..., slice(0, -2), slice(3, None))
     assert not torch.allclose(
-        taf.align(neighbour, *taf.offsets(neighbour, target))[inside], target[inside] / 2
+        taf.sample([(neighbour, *taf.offsets(neighbour, target))])[inside], target[inside] / 2
     )
     taf.locate.bias[:18] = torch.tensor([2, -3]).repeat(9)
     taf.locate.bias[18:] = 30  # modulation 1
-    assert_close(taf.align(neighbour, *taf.offsets(neighbour, target))[inside], target[inside])
+    assert_close(taf.sample([(neighbour, *taf.offsets(neighbour, target))])[inside], target[inside])
 
 
 def test_an_offset_between_pixels_interpolates_and_modulation_scales():
     ramp = torch.arange(8.0).expand(1, 1, 5, 8)
     offsets = torch.tensor([0, 0.25]).repeat(9).view(1, 18, 1, 1).expand(-1, -1, 5, 8)
-    aligned = copying_taf(1).align(ramp, offsets, torch.full((1, 9, 5, 8), 0.1))
+    aligned = copying_taf(1).sample([(ramp, offsets, torch.full((1, 9, 5, 8), 0.1))])
     assert_close(aligned[..., :-1], 0.1 * (ramp[..., :-1] + 0.25))
 
 

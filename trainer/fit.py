@@ -35,7 +35,11 @@ def main() -> None:
     folder = RunFolder(arguments.out or Path("runs", f"{recipe.model}-{name}"))
     team = Team.from_environment()
     hardware = Hardware.choose(
-        arguments.device, arguments.workers, process=team.local_rank, processes=team.local_size
+        arguments.device,
+        arguments.workers,
+        arguments.precision,
+        process=team.local_rank,
+        processes=team.local_size,
     )
     with team.connected(hardware.device):
         plan = plan_run(sets, arguments.weights, recipe, start, folder, team)
@@ -49,6 +53,7 @@ def main() -> None:
             held_out=held_out,
             allow_overlap=arguments.allow_overlap,
             compiled=arguments.compile,
+            precision=arguments.precision,
         )
     if status:
         sys.exit(status)

@@ -1,48 +1,49 @@
-"""What differs between a CPU and a GPU: precision, memory layout, kernels and loader workers."""
+"""What differs between a CPU and a GPU: precision, memory layout and loader workers."""
 
-import shutil
-import sysconfig
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Self
 
 import psutil
 import torch
 from torch import Tensor, nn
 
+from pipeline.cli import PRECISIONS
 from pipeline.compute.devices import find_devices
 from pipeline.errors import UserError
-from trainer.kernels import use_kernels
-
-_LONG_RUN = 10_000  # steps
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
-    precision: torch.dtype  # of the networks' layers; weights stay in float32
+    precision: torch.dtype  # of convolutions and matrix products
     workers: int
 
     @classmethod
-    def choose(cls, device: str, workers: int | None, *, process: int = 0, processes: int = 1) -> Self:
+    def choose(
+        cls,
+        device: str,
+        workers: int | None,
+        precision: str = "auto",
+        *,
+        scoring: bool = False,
+        process: int = 0,
+        processes: int = 1,
+    ) -> Self:
         """For one of the processes on this machine. Each takes a GPU of its own."""
         devices = find_devices(device)
         if devices == ["cpu"]:
-            # Loader processes would only take cores from the network.
-            return cls(torch.device("cpu"), torch.float32, workers or 0)
-        if processes > len(devices):
+            chosen = torch.device("cpu")
+            workers = workers or 0  # loader processes would only take cores from the network
+        elif processes > len(devices):
             raise UserError(
                 f"{processes} processes cannot share {', '.join(devices)}. Start one for each GPU."
             )
-        chosen = torch.device(devices[process])
-        torch.cuda.set_device(chosen)
-        torch.backends.cudnn.benchmark = True
-        precision = (
-            torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-        )
-        cores = len(psutil.Process().cpu_affinity()) // processes
-        return cls(chosen, precision, min(cores, 8) if workers is None else workers)
+        else:
+            torch.cuda.set_device(chosen := torch.device(devices[process]))
+            torch.backends.cudnn.benchmark = True
+            cores = len(psutil.Process().cpu_affinity()) // processes
+            workers = min(cores, 8) if workers is None else workers
+        return cls(chosen, choose_precision(precision, chosen, scoring=scoring), workers)
 
     def __str__(self) -> str:
         return f"{self.device}, {str(self.precision).removeprefix('torch.')}, {self.workers} loader workers"
@@ -52,21 +53,36 @@ class Hardware:
         return self.device.type == "cuda"
 
     def place(self, network: nn.Module) -> nn.Module:
-        use_kernels(network, self.device)
+        """Moves a network to the device, channels-last."""
         return network.to(device=self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
-    def gains_by_compiling(self, steps: int) -> bool:
-        """Compiling takes minutes. It needs Triton, which needs a C compiler and Python's headers."""
-        return (
-            self.is_gpu
-            and steps >= _LONG_RUN
-            and self.precision == torch.bfloat16  # Triton serves no older GPU well
-            and all([find_spec("triton"), shutil.which("gcc")])
-            and Path(sysconfig.get_path("include"), "Python.h").exists()
-        )
+    def place_for_inference(self, network: nn.Module) -> nn.Module:
+        """Also casts, once, the weights that autocast would cast for every batch."""
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(self.precision)
+        return self.place(network).eval()
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
+        # A CUDA graph cannot hold autocast's cache of weights.
+        enabled = self.precision != torch.float32
+        return torch.autocast(self.device.type, self.precision, enabled=enabled, cache_enabled=False)
+
+
+def choose_precision(name: str, device: torch.device, *, scoring: bool) -> torch.dtype:
+    """Resolves `--precision`. `auto` is half precision where it is native, but a CPU scores in float32."""
+    if name not in PRECISIONS:
+        raise UserError(f"Unknown precision {name!r}. Give one of {', '.join(PRECISIONS)}.")
+    if name != "auto":
+        precision: torch.dtype = getattr(torch, name)
+        return precision
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if not scoring and _cpu_has_bfloat16() else torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def as_input(pictures: Tensor) -> Tensor:

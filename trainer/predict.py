@@ -19,7 +19,7 @@ def main() -> None:
 
     footage = open_footage(source)
     with explain_out_of_memory("Lower --flow-max-side, or change --device."):
-        results = Segmenter(**options).shots(footage.shots, footage.kind)
+        results = Segmenter(**options).shots(footage.shots, footage.kind, footage.length)
         overlay = write_predictions(results, footage, out, soft=soft)
     print(f"Masks: {out / 'masks'}\nOverlay: {overlay}")
 
@@ -39,6 +39,7 @@ def _parser() -> ArgumentParser:
     add("--out", type=cli.path, required=True, metavar="DIR", help="a new folder, for masks/ and the overlay")
     add("--soft", action="store_true", help="also write soft/, the confidence from 0 to 255")
     cli.add_device(add)
+    cli.add_precision(add)
     add_motion_arguments(
         parser,
         "the models that the checkpoint was trained with, else RAFT and DPT-Hybrid. "

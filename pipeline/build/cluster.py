@@ -12,10 +12,13 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Status, Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
+from pipeline.compute.devices import describe_gpu
 from pipeline.errors import UserError
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
+_WORKERS_A_GPU, _CORES_A_GPU_WORKER = 4, 2
+_GPU_MEMORY_FACTOR = 2  # a batch on a GPU, against the one picture for which a worker's memory is estimated
 _LOCAL_CONFIG = {
     # Dask's own value makes glibc return every freed tensor to the system, which nearly halves the speed.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
@@ -35,10 +38,17 @@ def free_memory() -> int:
 
 
 def count_workers(devices: list[str], memory_each: int) -> int:
-    """One for each GPU, or else one for each core as far as memory allows."""
-    if devices != ["cpu"]:
-        return len(devices)
-    return int(max(min(CPU_COUNT, free_memory() // memory_each), 1))
+    """One for each core, or several for each GPU, as far as memory allows."""
+    fitting = free_memory() // memory_each
+    if devices == ["cpu"]:
+        return int(max(min(CPU_COUNT, fitting), 1))
+    # A worker decodes, launches and encodes under one interpreter lock, and so cannot keep a GPU busy.
+    limits = [_WORKERS_A_GPU, CPU_COUNT // _CORES_A_GPU_WORKER // len(devices), fitting // len(devices)]
+    for gpu in map(describe_gpu, devices):
+        limits.append(
+            gpu.free_memory // (_GPU_MEMORY_FACTOR * memory_each) if gpu and not gpu.exclusive else 1
+        )
+    return int(max(min(limits), 1)) * len(devices)
 
 
 @contextmanager

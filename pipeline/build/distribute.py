@@ -1,5 +1,6 @@
 """Runs shard jobs on a Dask cluster, one task for each shard, under a progress bar."""
 
+import math
 import uuid
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from pipeline.shardset.schema import Shard
 from pipeline.sources.pictures import count_pixels
 
 _BYTES_A_PIXEL = 150  # decoded pictures, and the colour wheel's arrays
+_USABLE_GPU_MEMORY = 0.8  # the rest holds each worker's CUDA context
 _LESS_MEMORY = "Use fewer --workers, or for video a smaller --flow-max-side. Finished shards are kept."
 
 
@@ -26,6 +28,7 @@ def fill_shards(jobs: Sequence[ShardJob], options: BuildOptions) -> list[Shard]:
     if options.device.startswith("cuda") and not uses_gpu:
         note("This build has no model that can use a GPU, so it runs on the CPU.")
     device = options.device if uses_gpu else "cpu"
+    gpu_share = 1.0
     if options.scheduler:
         cluster = joined_cluster(options.scheduler)
     else:
@@ -33,6 +36,8 @@ def fill_shards(jobs: Sequence[ShardJob], options: BuildOptions) -> list[Shard]:
         workers = min(options.workers or count_workers(devices, _memory_of_a_worker(jobs)), len(jobs))
         note(f"Workers: {workers}, on {', '.join(devices)}.")
         cluster = local_cluster(workers)
+        if devices != ["cpu"] and workers > len(devices):
+            gpu_share = _USABLE_GPU_MEMORY / math.ceil(workers / len(devices))
 
     topic = f"flowshards-{uuid.uuid4().hex}"
     samples = sum(len(job.items) for job in jobs)
@@ -42,7 +47,7 @@ def fill_shards(jobs: Sequence[ShardJob], options: BuildOptions) -> list[Shard]:
         client.subscribe_topic(topic, lambda event: bar.update(event[1]))
         # The longest first, so that the workers finish together.
         futures = [
-            client.submit(_fill_on_worker, job, device, topic, pure=False, priority=len(job.items))
+            client.submit(_fill_on_worker, job, device, gpu_share, topic, pure=False, priority=len(job.items))
             for job in jobs
         ]
         try:
@@ -62,7 +67,7 @@ def _memory_of_a_worker(jobs: Sequence[ShardJob]) -> int:
     return GB // 2 + _BYTES_A_PIXEL * pixels + jobs[0].maker.memory(pixels)
 
 
-def _fill_on_worker(job: ShardJob, device: str, topic: str) -> Shard:
+def _fill_on_worker(job: ShardJob, device: str, gpu_share: float, topic: str) -> Shard:
     import torch
 
     torch.set_num_threads(1)  # more would fight the other workers, and change the last bits of the result
@@ -76,6 +81,8 @@ def _fill_on_worker(job: ShardJob, device: str, topic: str) -> Shard:
     # Workers are numbered by LocalCluster and by `dask worker --nworkers N --name NAME`.
     number = str(worker.name).rpartition("-")[2]
     own_device = devices[int(number) % len(devices) if number.isdecimal() else 0]
+    if gpu_share < 1:  # each worker's batches shrink to its share, and do not starve the others
+        torch.cuda.set_per_process_memory_fraction(gpu_share, own_device)
     try:
         return fill_shard(job, own_device, lambda samples: worker.log_event(topic, samples))
     except Exception as error:

@@ -1,10 +1,12 @@
-"""Batches that shrink until they fit in a GPU's memory."""
+"""Cuts work into batches: ones that shrink until they fit in a GPU's memory, and ones of a single shape."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,3 +30,14 @@ def in_batches(
         del waiting[:size]
         yield from results
         del results
+
+
+def by_shape(work: Callable[[list[Tensor]], Iterable[Result]], tensors: Sequence[Tensor]) -> list[Result]:
+    """One result for each tensor, in order. `work` gets all the tensors of one shape at once."""
+    groups = defaultdict(list)
+    for number, tensor in enumerate(tensors):
+        groups[tensor.shape].append(number)
+    results: dict[int, Result] = {}
+    for numbers in groups.values():
+        results.update(zip(numbers, work([tensors[number] for number in numbers]), strict=True))
+    return [results[number] for number in range(len(tensors))]

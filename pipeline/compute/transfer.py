@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -11,10 +12,27 @@ from torch import Tensor
 Tag = TypeVar("Tag")
 
 
-def upload(tensor: Tensor, device: str | torch.device) -> Tensor:
-    if tensor.is_cpu and torch.device(device).type == "cuda":
-        tensor = tensor.pin_memory()  # from other memory, the copy would first wait for the GPU
-    return tensor.to(device, non_blocking=True)
+def upload(tensors: Sequence[Tensor], device: str | torch.device) -> Tensor:
+    """Stacks CPU tensors of one shape on a device. A GPU goes on with earlier work during the copy."""
+    device, first = torch.device(device), tensors[0]
+    if device.type != "cuda":
+        return (torch.stack(tuple(tensors)) if tensors[1:] else first[None]).to(device)
+    if len(tensors) == 1 and first.is_pinned():
+        staged = first[None]
+    else:  # from memory that is not pinned, the copy would first wait for the GPU
+        staged = torch.empty(len(tensors), *first.shape, dtype=first.dtype, pin_memory=True)
+        torch.stack(tuple(tensors), out=staged)
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        stacked = staged.to(device, non_blocking=True)
+    working.wait_stream(copying)
+    stacked.record_stream(working)
+    return stacked
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def download(
@@ -33,8 +51,10 @@ def download(
 class _Copy:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
-        source = tensors[0].device
-        self._done = torch.cuda.current_stream(source).record_event() if source.type == "cuda" else None
+        self._done = None
+        if tensors[0].is_cuda:
+            self._done = torch.cuda.Event(blocking=True)  # or the wait would spin on a core
+            self._done.record(torch.cuda.current_stream(tensors[0].device))
 
     def arrays(self) -> list[NDArray[Any]]:
         if self._done is None:

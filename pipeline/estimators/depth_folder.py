@@ -3,7 +3,6 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,26 +73,27 @@ class _Batched:
     def __call__(self, images: Sequence[Rgb], /) -> list["Tensor"]:
         import torch
 
+        from pipeline.compute.batches import by_shape
         from pipeline.compute.transfer import upload
 
-        on_device = (upload(torch.tensor(image), self.device).permute(2, 0, 1) for image in images)
-        inputs = [
-            self.processor(image, input_data_format="channels_first").pixel_values[0] for image in on_device
-        ]
+        def preprocess(alike: list["Tensor"]) -> Any:
+            on_device = upload(alike, self.device).permute(0, 3, 1, 2)
+            return self.processor(list(on_device), input_data_format="channels_first").pixel_values
+
+        inputs = by_shape(preprocess, list(map(torch.tensor, images)))
+        sizes = {id(pixels): image.shape[:2] for pixels, image in zip(inputs, images, strict=True)}
+
+        def estimate(alike: list["Tensor"]) -> list["Tensor"]:
+            output, wanted = self.network(torch.stack(alike)), [sizes[id(pixels)] for pixels in alike]
+            output.predicted_depth = output.predicted_depth.float()
+            results = self.processor.post_process_depth_estimation(output, wanted)
+            return [
+                result["predicted_depth"].reshape(size) for result, size in zip(results, wanted, strict=True)
+            ]
+
         # A processor that keeps the aspect ratio gives several shapes, and padding would change the depth.
-        by_shape = defaultdict(list)
-        for number, pixels in enumerate(inputs):
-            by_shape[pixels.shape].append(number)
-        depths = {}
         with torch.inference_mode():
-            for numbers in by_shape.values():
-                output = self.network(torch.stack([inputs[number] for number in numbers]))
-                output.predicted_depth = output.predicted_depth.float()
-                sizes = [images[number].shape[:2] for number in numbers]
-                results = self.processor.post_process_depth_estimation(output, sizes)
-                for number, size, result in zip(numbers, sizes, results, strict=True):
-                    depths[number] = result["predicted_depth"].reshape(size)
-        return [depths[number] for number in range(len(images))]
+            return by_shape(estimate, inputs)
 
 
 def locate_depth_model(name_or_folder: str, runtimes: Mapping[str, type[DepthFolder]]) -> DepthFolder:

@@ -4,28 +4,53 @@ Each frame is encoded once for both of its pairs, the context passes through the
 and not at every iteration, and only the last iteration is upsampled.
 """
 
+import copy
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
 
 from pipeline.compute.transfer import upload
-from pipeline.compute.winograd import use_winograd
 from pipeline.estimators.protocols import FramePair, Rgb
-from pipeline.estimators.sizes import at_least
+from pipeline.estimators.sizes import at_least, same_picture
 
 _STRIDE = 8
 _LEAST_SIDE = 128  # at 120 or less the coarsest correlation level is one cell wide, and the flow is all NaN
 
 
 class RaftInference:
+    """A `FlowModel`. Under autocast its convolutions get weights of that precision. Flow stays float32."""
+
     def __init__(self, model: Any, device: str) -> None:
-        self._model, self._device = model.eval().requires_grad_(False).to(device), device
+        self._model, self._device = model.eval().requires_grad_(False), device
+        self._networks: dict[torch.dtype, _Raft] = {}
+
+    @torch.inference_mode()
+    def __call__(self, pairs: Sequence[FramePair], /) -> list[Tensor]:
+        kind = torch.device(self._device).type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        if dtype not in self._networks:
+            self._networks[dtype] = _Raft(copy.deepcopy(self._model), self._device, dtype)
+        flows: list[Tensor] = []
+        for (height, width), alike in groupby(pairs, key=lambda pair: pair.first.shape[:2]):
+            flow = self._networks[dtype].flow(list(alike))
+            top, left = (_margins(max(side, _LEAST_SIDE))[0] for side in (height, width))
+            flows += flow[..., top : top + height, left : left + width].permute(0, 2, 3, 1).unbind()
+        return flows
+
+
+class _Encoded(NamedTuple):
+    rgb: Rgb
+    picture: Tensor  # [1, 3, H, W], as RAFT takes it: RGB in -1..1, padded to the stride
+    features: Tensor
+
+
+class _Raft:
+    def __init__(self, model: Any, device: str, dtype: torch.dtype) -> None:
+        self._model, self._device = model, device
         gru = model.update_block.gru
         self._grus: Any = nn.ModuleList(
             _Gru(*(getattr(gru, f"conv{gate}{axis}") for gate in "zrq"), context=model.context_dim)
@@ -34,41 +59,47 @@ class RaftInference:
         # Not `fnet`, whose instance norm would convert the layout back at every layer.
         for layers in (model.cnet, model.update_block, self._grus):
             layers.to(memory_format=torch.channels_last)
-            use_winograd(layers)
-        self._remembered = lru_cache(maxsize=2)(self._encode)
+        for layer in nn.ModuleList([model, self._grus]).to(device).modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.to(dtype)
+        self._last_pair: list[_Encoded] = []
 
-    @torch.inference_mode()
-    def __call__(self, pairs: Sequence[FramePair], /) -> list[Tensor]:
-        flows: list[Tensor] = []
-        for (height, width), alike in groupby(pairs, key=lambda pair: pair.first.shape[:2]):
-            encoded = [(*self._encoded(pair.first), self._encoded(pair.second)[1]) for pair in alike]
-            flow = self._flow(*map(torch.cat, zip(*encoded, strict=True)))
-            top, left = (_margins(max(side, _LEAST_SIDE))[0] for side in (height, width))
-            flows += flow[..., top : top + height, left : left + width].permute(0, 2, 3, 1).unbind()
-        return flows
+    def flow(self, pairs: Sequence[FramePair]) -> Tensor:
+        """Pairs of one size to flow [B, 2, H, W], at their padded size."""
+        frames = self._encode([frame for pair in pairs for frame in (pair.first, pair.second)])
+        first, second = (torch.cat([frame.features for frame in frames[side::2]]) for side in (0, 1))
+        return self._refine(torch.cat([frame.picture for frame in frames[::2]]), first, second)
 
-    def _encoded(self, frame: Rgb) -> tuple[Tensor, Tensor]:
-        frame = at_least(_LEAST_SIDE, frame)
-        half = torch.is_autocast_enabled(torch.device(self._device).type)
-        return self._remembered(frame.tobytes(), frame.shape, half)
+    def _encode(self, frames: list[Rgb]) -> list[_Encoded]:
+        """Runs the encoder once, on those frames that repeat none of the three before them."""
+        known, new, places = self._last_pair, list[Rgb](), [0, 1][: len(self._last_pair)]
+        for rgb in frames:
+            seen = [*(frame.rgb for frame in known), *new]
+            place = next((at for at in places[:-4:-1] if same_picture(seen[at], rgb)), len(seen))
+            new += [rgb] * (place == len(seen))
+            places.append(place)
+        if new:
+            stacked = upload([torch.tensor(at_least(_LEAST_SIDE, rgb)) for rgb in new], self._device)
+            pictures = stacked.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+            height, width = pictures.shape[2:]
+            pictures = pad(pictures, (*_margins(width), *_margins(height)), mode="replicate")
+            known = [*known, *map(_Encoded, new, pictures.split(1), self._model.fnet(pictures).split(1))]
+        encoded = [known[at] for at in places[-len(frames) :]]
+        self._last_pair = encoded[-2:]
+        return encoded
 
-    def _encode(self, pixels: bytes, shape: tuple[int, ...], _half: bool) -> tuple[Tensor, Tensor]:
-        """The frame as RAFT takes it, RGB in -1..1 and padded to the stride; and its features."""
-        rgb = upload(torch.tensor(np.frombuffer(pixels, np.uint8).reshape(shape)), self._device)
-        picture = rgb.permute(2, 0, 1)[None].contiguous() / 127.5 - 1
-        picture = pad(picture, (*_margins(shape[1]), *_margins(shape[0])), mode="replicate")
-        return picture, self._model.fnet(picture)
-
-    def _flow(self, picture: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    def _refine(self, picture: Tensor, first: Tensor, second: Tensor) -> Tensor:
         model, update = self._model, self._model.update_block
         correlation = _Correlation(first, second, levels=model.corr_levels, radius=model.corr_radius)
+        picture = picture.contiguous(memory_format=torch.channels_last)
         hidden, context = model.cnet(picture).split([model.hidden_dim, model.context_dim], dim=1)
-        hidden, constants = hidden.tanh(), [gru.of_context(context.relu()) for gru in self._grus]
+        hidden, constants = hidden.tanh(), [gru.constants(context.relu()) for gru in self._grus]
         flow = torch.zeros_like(hidden[:, :2], dtype=torch.float32)
         for _ in range(model.iters):
-            motion = update.encoder(flow, correlation.around(flow))
+            # Cast here, or each concatenation with them would be in float32.
+            motion = update.encoder(flow.to(hidden.dtype), correlation.around(flow).to(hidden.dtype))
             for gru, constant in zip(self._grus, constants, strict=True):
-                hidden = gru(hidden, motion, constant)
+                hidden = gru(hidden, motion, *constant)
             flow = flow + update.flow_head(hidden)
         if hasattr(update, "mask"):
             full: Tensor = model.upsample_flow(flow, update.mask(hidden).contiguous() / 4)
@@ -94,8 +125,12 @@ class _Gru(nn.Module):
         of_rest = torch.cat([of_hidden, of_motion], dim=1)
         self.gates, self.candidate = map(_convolution, of_rest.split(2 * hidden))
 
-    def forward(self, hidden: Tensor, motion: Tensor, constants: Tensor) -> Tensor:
-        for_gates, for_candidate = constants.split(self.gates.out_channels, dim=1)
+    def constants(self, context: Tensor) -> list[Tensor]:
+        """The context's share of the gates and of the candidate, each dense so that adding it is quick."""
+        shares = self.of_context(context).split(self.gates.out_channels, dim=1)
+        return [share.contiguous(memory_format=torch.channels_last) for share in shares]
+
+    def forward(self, hidden: Tensor, motion: Tensor, for_gates: Tensor, for_candidate: Tensor) -> Tensor:
         update, reset = self.gates(torch.cat([hidden, motion], 1)).add_(for_gates).sigmoid_().chunk(2, 1)
         candidate = self.candidate(torch.cat([reset * hidden, motion], 1)).add_(for_candidate).tanh_()
         return hidden.lerp(candidate, update)

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pipeline.compute.batches import in_batches
+from pipeline.compute.batches import by_shape, in_batches
 from pipeline.compute.transfer import download
 from pipeline.errors import UserError
 from pipeline.estimators.protocols import DepthModel, FlowModel, FramePair, Rgb
+from pipeline.estimators.sizes import same_picture
 from pipeline.motion import colour_wheel, quantise_depth
 
 # A CPU is quickest with one picture at a time, which stays in its caches.
-_GPU_DEPTH_BATCH, _GPU_FLOW_BATCH = 16, 4
+_GPU_DEPTH_BATCH, _GPU_FLOW_BATCH = 32, 8
 
 Tag = TypeVar("Tag")
 Input = TypeVar("Input")
@@ -37,7 +38,7 @@ def stored_depths(
     model: DepthModel, images: Iterable[tuple[Tag, Rgb]], device: str
 ) -> Iterator[tuple[Tag, Estimate]]:
     def estimate(batch: list[Rgb]) -> list[tuple[Tensor, Tensor]]:
-        return [(quantise_depth(depth, torch), depth.max() - depth.min()) for depth in model(batch)]
+        return by_shape(_quantised, model(batch))
 
     return _run(estimate, images, device, _GPU_DEPTH_BATCH)
 
@@ -47,18 +48,27 @@ def flow_pictures(
 ) -> Iterator[tuple[Tag, Estimate]]:
     def estimate(batch: list[FramePair]) -> list[tuple[Tensor, Tensor]]:
         # On a repeated frame a model gives faint noise, which the wheel would scale to full colour.
-        moves = [not np.array_equal(pair.first, pair.second) for pair in batch]
+        moves = [not same_picture(pair.first, pair.second) for pair in batch]
         moving = iter(model([pair for pair, moved in zip(batch, moves, strict=True) if moved]))
-        flows = (
+        flows = [
             _enlarged(next(moving), pair.size) if moved else torch.zeros(*pair.size, 2, device=device)
             for pair, moved in zip(batch, moves, strict=True)
-        )
-        return [
-            (colour_wheel(flow.nan_to_num(0, 0, 0), torch), torch.hypot(*flow.unbind(-1)).max())
-            for flow in flows
         ]
+        return by_shape(_coloured, flows)
 
     return _run(estimate, pairs, device, _GPU_FLOW_BATCH)
+
+
+def _quantised(alike: list[Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
+    depths = torch.stack(alike)
+    least, most = depths.flatten(1).aminmax(dim=1)
+    return zip(torch.vmap(quantise_depth)(depths, xp=torch), most - least, strict=True)
+
+
+def _coloured(alike: list[Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
+    flows = torch.stack(alike)
+    peaks = torch.hypot(*flows.unbind(-1)).amax((1, 2))
+    return zip(torch.vmap(colour_wheel)(flows.nan_to_num(0, 0, 0), xp=torch), peaks, strict=True)
 
 
 def _enlarged(flow: Tensor, size: tuple[int, ...]) -> Tensor:

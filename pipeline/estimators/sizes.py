@@ -1,9 +1,14 @@
-"""Fits frames that are too large or too small to a flow model."""
+"""Prepares frames for a flow model: fits those that are too large or too small, and finds repeats."""
 
 import numpy as np
 from PIL import Image
 
 from pipeline.estimators.protocols import Rgb
+
+
+def same_picture(one: Rgb, other: Rgb) -> bool:
+    """Whether two frames are equal. A few rows settle most cases."""
+    return one is other or (np.array_equal(one[::64], other[::64]) and np.array_equal(one, other))
 
 
 def at_least(side: int, frame: Rgb) -> Rgb:

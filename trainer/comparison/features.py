@@ -44,7 +44,7 @@ class Encoders:
     @torch.inference_mode()
     def encode(self, pairs: Iterable[Tensor], hardware: Hardware) -> NDArray[np.float32]:
         """Each pair is an image and its flow, uint8 [2, 3, size, size]. Gives [2, pairs, channels]."""
-        hardware.place(self.network).eval()
+        hardware.place_for_inference(self.network)
         encoders = (self.network.image_encoder, self.network.flow_encoder)
 
         def work(batch: list[Tensor]) -> list[Tensor]:

@@ -37,19 +37,19 @@ def decode_padded(
 
 
 def resize_picture(rgb: Tensor, size: int) -> Tensor:
-    """[H, W, C] to [C, size, size], channels-last, where torch's resize is fastest."""
-    pictures = rgb[None].permute(0, 3, 1, 2)
-    return (_bicubic(pictures, (size, size)) if rgb.is_cpu else resize_as_floats(pictures, size))[0]
+    """uint8 [H, W, C] to [C, size, size]."""
+    return resize_pictures(rgb[None], size)[0]
 
 
-def is_bulky(picture: Tensor, size: int) -> bool:
-    """Whether to resize it before it waits in a queue, or crosses to a GPU."""
-    return max(picture.shape[:2]) > _MOST_SIDE * size
+def resize_pictures(rgb: Tensor, size: int) -> Tensor:
+    """uint8 [B, H, W, C] to [B, C, size, size], channels-last, where torch's resize is fastest."""
+    pictures = rgb.permute(0, 3, 1, 2)
+    return _bicubic(pictures, (size, size)) if rgb.is_cpu else resize_as_floats(pictures, size)
 
 
 def lighten(rgb: Tensor, size: int) -> Tensor:
-    """Still [H, W, C], and the same as before once it is resized."""
-    return resize_picture(rgb, size).permute(1, 2, 0) if is_bulky(rgb, size) else rgb
+    """Downscales a large [H, W, C] image early, to save queue memory and a large copy to the GPU."""
+    return resize_picture(rgb, size).permute(1, 2, 0) if max(rgb.shape[:2]) > _MOST_SIDE * size else rgb
 
 
 def resize_as_floats(pictures: Tensor, size: int) -> Tensor:

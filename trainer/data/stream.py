@@ -13,12 +13,12 @@ from pipeline.motion import Draw, synthetic_colours
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.reader import LocatedPart
 from pipeline.shardset.schema import DEPTH, FLOW, IMAGE
-from trainer.data.decoding import decode, decode_padded
-from trainer.data.drafts import Canvas, Draft, Parcel, Triplets
+from trainer.data.batch import Batch
+from trainer.data.decoding import decode, decode_padded, resize_picture
 from trainer.data.order import SampleOrder
 from trainer.data.parts import PartReader, Stored
 from trainer.data.schedule import Schedule
-from trainer.data.warp import draw_affine
+from trainer.data.warp import draw_affine, warp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,53 +50,53 @@ class TrainingStream:
         self.order = SampleOrder(parts, sampling.schedule, seed=sampling.seed, window=sampling.window)
         self._readers = [PartReader(part, window=sampling.window) for part in located]
 
-    def batch(self, step: int, share: range, each: Callable[..., Iterable[None]] = map) -> Triplets:
-        """These rows of the global batch of a step, counted from 0. `each` may be a thread pool's `map`."""
-        size, visits = self._visits(step, share)
-        canvas = Canvas(len(visits), len(self.sampling.clip), size)
-        list(each(lambda row: canvas.paint(row, self._draft(*visits[row], size)), range(len(visits))))
-        return canvas.triplets()
+    def batch(
+        self, step: int, share: range, each: Callable[..., Iterable[None]] = map, size: int | None = None
+    ) -> Batch:
+        """These rows of the global batch of a step, counted from 0.
 
-    def parcel(self, step: int, share: range) -> Parcel:
-        """The same, for a GPU to finish."""
-        size, visits = self._visits(step, share)
-        return Parcel.of(self._draft(*visit, size) for visit in visits)
+        `each` may be a thread pool's `map`. `size` replaces the one that the step draws.
+        """
+        sampling = self.sampling
+        size = size or Random(f"{sampling.seed}#{step}").choice(sampling.sizes)
+        positions = [step * sampling.batch_size + row for row in share]
+        places = map(self.order.__getitem__, positions)
+        clips = [self._readers[part].clip(shard, sample, sampling.clip) for part, shard, sample in places]
+        pixels = torch.empty(len(share), len(sampling.clip), 2, size, size, 4, dtype=torch.uint8)
+        list(each(self._fill, pixels, positions, clips))
+        return Batch(pixels)
 
-    def _visits(self, step: int, share: range) -> tuple[int, list[tuple[int, list[Stored]]]]:
-        """The step's size; and each row's position and frames."""
-        sampling, visits = self.sampling, []
-        for position in (step * sampling.batch_size + row for row in share):
-            part, shard, sample = self.order[position]
-            visits.append((position, self._readers[part].clip(shard, sample, sampling.clip)))
-        return Random(f"{sampling.seed}#{step}").choice(sampling.sizes), visits
-
-    def _draft(self, position: int, frames: list[Stored], size: int) -> Draft[Tensor]:
-        seed, clip = self.sampling.seed, self.sampling.clip
+    def _fill(self, row: Tensor, position: int, frames: list[Stored]) -> None:
+        """Decodes, flips, resizes and warps one sample into its row [frames, 2, size, size, 4] of a batch."""
+        seed, clip, size = self.sampling.seed, self.sampling.clip, row.shape[2]
         target = frames[clip.index(0)]
         rng = Random(f"{seed}@{position}")
         # Drawn first, so that runs which differ only in `still_flow` see the same flips.
         flipped = [axis for axis in (1, 0) if rng.random() < 0.5]
-        is_still, warps = target.entry.video is None, []
-        images = [
-            decode_padded(*frame, IMAGE, flipped, with_mask=frame is target)
-            for frame in ([target] if is_still else frames)
-        ]
-        if is_still:
-            flows = self._still_flow(target, flipped, rng)
-            if self.sampling.warp_stills:
-                # A draw for each frame, so that the target is the same with and without neighbours.
-                warps = [draw_affine(Random(f"{seed}@{position}{step:+}")) for step in clip]
-        else:
-            flows = [decode_padded(*frame, FLOW, flipped) for frame in frames]
-        return Draft(images, flows, warps, len(clip), size)
+        is_still = target.entry.video is None
+        for pair, frame in zip(row, [target] if is_still else frames, strict=False):
+            image = decode_padded(*frame, IMAGE, flipped, with_mask=frame is target)
+            flow = self._still_flow(frame, flipped, rng) if is_still else decode_padded(*frame, FLOW, flipped)
+            pair[0] = resize_picture(image, size).movedim(0, -1)
+            pair[1] = pair[0] if flow is None else resize_picture(flow, size).movedim(0, -1)
+        if is_still and self.sampling.warp_stills:
+            # A draw for each frame, so that the target is the same with and without neighbours.
+            affines = [draw_affine(Random(f"{seed}@{position}{step:+}")) for step in clip]
+            row[:] = warp(row[0].movedim(-1, 1).flatten(0, 1), affines).unflatten(1, (2, 4)).movedim(2, -1)
+        elif is_still:
+            row[1:] = row[0]
 
-    def _still_flow(self, still: Stored, flipped: list[int], rng: Random) -> list[Tensor]:
+    def _still_flow(self, still: Stored, flipped: list[int], rng: Random) -> Tensor | None:
+        """[H, W, 4], or None where the image stands in for it."""
         match self.sampling.still_flow:
             case "stored":
-                return [decode_padded(*still, FLOW, flipped)]
+                return decode_padded(*still, FLOW, flipped)
             case "fresh":
                 depth = decode(*still, DEPTH).flip(flipped)
-                colours = synthetic_colours(depth.numpy(), Draw.sample(rng))
-                return [depth, pad(torch.from_numpy(colours), (0, 1))]
+                colours = pad(torch.from_numpy(synthetic_colours(depth.numpy(), Draw.sample(rng))), (0, 1))
+                as_numbers = colours.view(torch.int32)[:, 0]  # one look-up for all of a pixel's channels
+                return (
+                    as_numbers.index_select(0, depth.flatten().int()).view(torch.uint8).view(*depth.shape, 4)
+                )
             case "image":
-                return []
+                return None

@@ -26,7 +26,6 @@ def draw_affine(rng: Random) -> Affine:
 
 def warp(pictures: Tensor, affines: Sequence[Affine]) -> Tensor:
     """uint8 [C, size, size] to [len(affines), C, size, size]. What comes into view mirrors the edge."""
-    matrices = torch.tensor(affines, pin_memory=pictures.is_cuda).to(pictures.device, non_blocking=True)
     copies = pictures.float().expand(len(affines), -1, -1, -1)
-    grid = affine_grid(matrices.view(-1, 2, 3), list(copies.shape), align_corners=False)
+    grid = affine_grid(torch.tensor(affines).view(-1, 2, 3), list(copies.shape), align_corners=False)
     return grid_sample(copies, grid, padding_mode="reflection", align_corners=False).round_().to(torch.uint8)

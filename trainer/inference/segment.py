@@ -4,23 +4,23 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import interpolate
 
-from pipeline.compute.batches import in_batches
+from pipeline.compute.batches import by_shape, in_batches
 from pipeline.compute.transfer import download, upload
 from pipeline.sources.masks import Mask
-from trainer.data.decoding import resize_picture
+from trainer.data.decoding import resize_pictures
 from trainer.data.frames import Frame
-from trainer.hardware import Hardware, as_input
-from trainer.models.two_stream import Features, TwoStream, upsample
-
-_GPU_BATCH, _CPU_BATCH = 16, 1
+from trainer.hardware import as_input
+from trainer.inference.runner import Runner
+from trainer.models.two_stream import Features
 
 
 @dataclass(frozen=True)
@@ -51,33 +51,35 @@ class _Encoded(NamedTuple):
 
 
 @torch.inference_mode()
-def segment(
-    network: TwoStream, frames: Iterable[Frame], size: int, hardware: Hardware
-) -> Iterator[tuple[Frame, Prediction]]:
-    """Predicts each frame that has a `shape`. The network is on the device, in evaluation mode."""
+def segment(runner: Runner, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Prediction]]:
+    """Predicts each frame that has a `shape`, in order."""
 
-    def resized(pictures: Iterable[Tensor]) -> Tensor:
-        return as_input(torch.stack([resize_picture(upload(rgb, hardware.device), size) for rgb in pictures]))
+    def resized(pictures: list[Tensor]) -> Tensor:
+        each = by_shape(lambda alike: resize_pictures(upload(alike, runner.device), runner.size), pictures)
+        return as_input(torch.stack([x.movedim(0, -1) for x in each]).movedim(-1, 1))
 
     def encode(batch: list[Frame]) -> list[_Encoded]:
-        images, flows = resized(frame.image for frame in batch), resized(frame.flow for frame in batch)
-        with hardware.autocast():
-            maps = network.encode(images, flows)
-        return [_Encoded(frame, [x[row : row + 1] for x in maps]) for row, frame in enumerate(batch)]
+        maps = runner.encode(resized([at.image for at in batch]), resized([at.flow for at in batch]))
+        rows = zip(*(x.split(1) for x in maps), strict=True)
+        return [_Encoded(frame, list(row)) for frame, row in zip(batch, rows, strict=True)]
 
     def decode(batch: list[tuple[Frame, list[Features]]]) -> list[tuple[Frame, list[Tensor]]]:
         targets, clips = zip(*batch, strict=True)
-        features = [list(map(_joined, zip(*step, strict=True))) for step in zip(*clips, strict=True)]
-        with hardware.autocast():
-            logits = network.decode(features, (size, size)).float()
+        logits = runner.decode(
+            [list(map(_joined, zip(*step, strict=True))) for step in zip(*clips, strict=True)]
+        )
         # Resizing is linear, so resizing the difference of the logits equals resizing both.
-        margins = zip(targets, logits[:, 1:] - logits[:, :1], strict=True)
-        return [(frame, [upsample(margin[None], frame.shape)[0, 0]]) for frame, margin in margins]
+        runs = [list(run) for _, run in groupby(targets, key=lambda frame: frame.shape)]
+        margins = (logits[:, 1:] - logits[:, :1]).split(list(map(len, runs)))
+        return [
+            (frame, [margin])
+            for run, small in zip(runs, margins, strict=True)
+            for frame, margin in zip(run, interpolate(small, run[0].shape, mode="bicubic")[:, 0], strict=True)
+        ]
 
-    at_once = _GPU_BATCH if hardware.is_gpu else _CPU_BATCH
-    clips = _clips(in_batches(encode, frames, at_once), network.clip)
+    clips = _clips(in_batches(encode, frames, runner.batch_size), runner.clip)
     wanted = ((frame, clip) for frame, clip in clips if frame.shape)
-    for frame, (margin,) in download(in_batches(decode, wanted, at_once), lag=at_once):
+    for frame, (margin,) in download(in_batches(decode, wanted, runner.batch_size), lag=runner.batch_size):
         yield frame, Prediction(margin)
 
 

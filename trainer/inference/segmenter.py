@@ -21,6 +21,7 @@ from trainer.hardware import Hardware
 from trainer.inference import motion
 from trainer.inference.estimator import depth_model_for, flow_model_for
 from trainer.inference.motion import Shot, WithFlow
+from trainer.inference.runner import Runner
 from trainer.inference.segment import Prediction, segment
 from trainer.training.checkpoint import load_checkpoint
 
@@ -28,11 +29,13 @@ from trainer.training.checkpoint import load_checkpoint
 class Segmenter:
     """Takes `trainer.predict`'s options by their names, such as `flow_model="dis"`."""
 
-    def __init__(self, checkpoint: str | Path, *, device: str = "auto", **options: Any) -> None:
+    def __init__(
+        self, checkpoint: str | Path, *, device: str = "auto", precision: str = "auto", **options: Any
+    ) -> None:
         self._options = MotionOptions(**options)
-        self._hardware = Hardware.choose(device, workers=0)
-        self._network, self._config = load_checkpoint(Path(checkpoint).expanduser())
-        self._hardware.place(self._network)
+        self._hardware = Hardware.choose(device, 0, precision)
+        network, self._config = load_checkpoint(Path(checkpoint).expanduser())
+        self._runner = Runner(network, self._config.architecture.size, self._hardware)
         self._motions: dict[Kind, WithFlow] = {}
 
     def video(self, frames: Iterable[ArrayLike | Image.Image]) -> Iterator[Prediction]:
@@ -44,7 +47,10 @@ class Segmenter:
         ((_, prediction),) = self.shots([Shot("image", _as_rgb(image))], "stills")
         return prediction
 
-    def shots(self, shots: Iterable[Shot], kind: Kind) -> Iterator[tuple[Shot, Prediction]]:
+    def shots(
+        self, shots: Iterable[Shot], kind: Kind, count: int | None = None
+    ) -> Iterator[tuple[Shot, Prediction]]:
+        self._runner.expect(count or 0)
         if kind not in self._motions:
             self._motions[kind] = self._choose_motion(kind)
         size, waiting = self._config.architecture.size, deque[Shot]()
@@ -55,10 +61,7 @@ class Segmenter:
                 image, motion_picture = (lighten(torch.tensor(rgb), size) for rgb in (shot.rgb, flow))
                 yield Frame("", number, shot.name, image, motion_picture, shape=shot.rgb.shape[:2])
 
-        return (
-            (waiting.popleft(), prediction)
-            for _, prediction in segment(self._network, frames(), size, self._hardware)
-        )
+        return ((waiting.popleft(), prediction) for _, prediction in segment(self._runner, frames()))
 
     def _choose_motion(self, kind: Kind) -> WithFlow:
         options, device = applicable(self._options, kind), str(self._hardware.device)

@@ -17,7 +17,10 @@ class Cbam(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        average, maximum = x.mean((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)  # [B, width, 1, 1]
+        # `max` remembers its index. `amax` looks for the value again in the backward pass, and compiled
+        # half-precision code may recompute it with other rounding, find no match, and give NaN.
+        maximum = x.flatten(2).max(2).values[..., None, None]  # [B, width, 1, 1]
+        average = x.mean((2, 3), keepdim=True)
         x = x * torch.sigmoid(self.channel_gate(average) + self.channel_gate(maximum))
-        summary = torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)  # [B, 2, H, W]
+        summary = torch.cat([x.mean(1, keepdim=True), x.max(1, keepdim=True).values], dim=1)  # [B, 2, H, W]
         return torch.mul(x, torch.sigmoid(self.spatial_gate(summary)))

@@ -7,20 +7,15 @@ from torch import Tensor, nn
 from torch.nn.functional import relu
 
 from trainer.models.backbones import Encoder
+from trainer.models.bicubic import bicubic
 from trainer.models.cbam import Cbam
-from trainer.models.two_stream import Features, TwoStream, upsample
-
-
-class Bicubic(nn.Module):
-    def forward(self, x: Tensor, size: Sequence[int]) -> Tensor:
-        return upsample(x, size)
+from trainer.models.two_stream import Features, TwoStream
 
 
 class DecoderStage(nn.Module):
     def __init__(self, *, channels: int, width: int, coarsest: bool) -> None:
         super().__init__()
         self.project = nn.Conv2d(channels, width, 1)
-        self.enlarge = Bicubic()
         self.blend = nn.Conv2d(width if coarsest else 2 * width, width, 3, padding=1)
         self.cbam = Cbam(width)
 
@@ -28,7 +23,7 @@ class DecoderStage(nn.Module):
         """[B, channels, H, W] and [B, width, H/2, W/2] to [B, width, H, W]."""
         x = relu(self.project(features))
         if coarser is not None:
-            x = torch.cat([x, self.enlarge(coarser, x.shape[-2:])], dim=1)
+            x = torch.cat([x, bicubic(coarser, x.shape[-2:])], dim=1)
         attended: Tensor = self.cbam(relu(self.blend(x)))
         return attended
 
@@ -59,4 +54,4 @@ class DepthFlow(TwoStream):
         self.decoder = Decoder(channels=image_encoder.channels, width=width)
 
     def decode(self, frames: Sequence[Features], size: Sequence[int]) -> Tensor:
-        return upsample(self.decoder(*frames), size)
+        return bicubic(self.decoder(*frames).float(), size)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from trainer.models.backbones import Encoder
+from trainer.models.bicubic import bicubic
 from trainer.models.depthflow import Decoder
 from trainer.models.sad import Sad
 from trainer.models.taf import Taf
-from trainer.models.two_stream import Features, TwoStream, upsample
+from trainer.models.two_stream import Features, TwoStream
 
 _SAD_STRIDE = 2  # finer than any feature, at a quarter of the cost of every pixel
 
@@ -36,5 +37,5 @@ class TsaNet(TwoStream):
         else:
             (features,) = frames
         if isinstance(self.decoder, Sad):
-            return upsample(self.decoder(features, [side // _SAD_STRIDE for side in size]), size)
-        return upsample(self.decoder(features), size)
+            return bicubic(self.decoder(features, [side // _SAD_STRIDE for side in size]).float(), size)
+        return bicubic(self.decoder(features).float(), size)

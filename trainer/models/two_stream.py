@@ -3,16 +3,10 @@
 from collections.abc import Sequence
 
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
 from trainer.models.backbones import Encoder
 
 Features = list[Tensor]  # of one frame, fine to coarse
-
-
-def upsample(x: Tensor, size: Sequence[int]) -> Tensor:
-    resized: Tensor = interpolate(x, tuple(size), mode="bicubic")
-    return resized
 
 
 class TwoStream(nn.Module):
@@ -37,5 +31,5 @@ class TwoStream(nn.Module):
         return [appearance + motion for appearance, motion in pairs]
 
     def decode(self, frames: Sequence[Features], size: Sequence[int]) -> Tensor:
-        """The features of each frame in `clip` to logits [B, 2, *size]."""
+        """The features of each frame in `clip` to float32 logits [B, 2, *size]."""
         raise NotImplementedError

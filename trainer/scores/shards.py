@@ -2,21 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline.cli import progress_bar, refuse_used
 from pipeline.errors import UserError
 from pipeline.shardset.reader import ShardSet
-from trainer.data.frames import Listed, list_videos
+from pipeline.shardset.threads import in_threads
+from trainer.data.frames import Frame, Listed, list_videos
 from trainer.data.loading import load_ahead
 from trainer.hardware import Hardware
 from trainer.inference.output import save_png
+from trainer.inference.runner import Runner
 from trainer.inference.segment import Prediction, segment
 from trainer.memory import explain_out_of_memory
-from trainer.models.two_stream import TwoStream
 from trainer.scores.protocols import DEFAULT_PROTOCOL, Protocol, find_protocol
 from trainer.scores.provenance import provenance_notes
 from trainer.scores.report import Measures, Report, measure_frame
@@ -55,6 +56,8 @@ def score_checkpoint(
         progress_bar(labelled, "frame") as bar,
         explain_out_of_memory("Free some memory, or change --device."),
     ):
+        runner = Runner(network, config.architecture.size, hardware)
+        runner.expect(labelled)
 
         def keep(folder: Path | None, soft: bool, name: str, prediction: Prediction) -> None:
             bar.update()
@@ -63,9 +66,8 @@ def score_checkpoint(
 
         for name, report in reports.items():
             folder = out / name if out and len(sets) > 1 else out
-            videos, size = list_videos(sets[name]), config.architecture.size
             on_prediction = partial(keep, folder, report.protocol.is_soft)
-            scored = score_videos(network, videos, report.protocol, size, hardware, on_prediction)
+            scored = score_videos(runner, list_videos(sets[name]), report.protocol, on_prediction)
             report.frames_per_second = scored.frames_per_second
             for video, frames in scored.videos.items():
                 report.add(video, frames)
@@ -84,25 +86,30 @@ def protocol_of(shard_set: ShardSet, name: str | None = None, all_frames: bool =
 
 
 def score_videos(
-    network: TwoStream,
+    runner: Runner,
     videos: Sequence[Sequence[Listed]],
     protocol: Protocol,
-    size: int,
-    hardware: Hardware,
     on_prediction: Callable[[str, Prediction], None] = lambda name, prediction: None,
     until: Callable[[], bool] = lambda: False,
 ) -> Scored:
-    hardware.place(network).eval()
-    needs_neighbours = len(network.clip) > 1
+    """Predicts and scores the labelled frames. `on_prediction` may be called from several threads."""
+
+    def measure(result: tuple[Frame, Prediction]) -> tuple[str, Measures | None]:
+        frame, prediction = result
+        assert frame.truth is not None
+        on_prediction(frame.name, prediction)
+        predicted = prediction.grey if protocol.is_soft else prediction.mask
+        return frame.video, measure_frame(protocol, predicted, frame.truth.numpy())
+
+    needs_neighbours, hardware = len(runner.clip) > 1, runner.hardware
     listed = [frame for video in videos for frame in video if frame.labelled or needs_neighbours]
     scores, started = defaultdict(list), time.perf_counter()
-    load = partial(Listed.load, size=size)
-    with load_ahead(load, listed, workers=hardware.workers, pin=hardware.is_gpu) as frames:
-        for frame, prediction in segment(network, frames, size, hardware):
-            assert frame.truth is not None
-            predicted = prediction.grey if protocol.is_soft else prediction.mask
-            scores[frame.video].append(measure_frame(protocol, predicted, frame.truth.numpy()))
-            on_prediction(frame.name, prediction)
+    each: Callable[..., Iterator[Any]] = in_threads if hardware.is_gpu else map
+    with load_ahead(
+        partial(Listed.load, size=runner.size), listed, workers=hardware.workers, pin=False
+    ) as frames:
+        for video, measures in each(measure, segment(runner, frames)):
+            scores[video].append(measures)
             if until():
                 break
     rate = sum(map(len, scores.values())) / (time.perf_counter() - started)

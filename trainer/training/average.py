@@ -1,7 +1,7 @@
 """A moving average of a network's weights and buffers."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class MovingAverage:
@@ -15,7 +15,9 @@ class MovingAverage:
     def update(self, step: int) -> None:
         # The decay warms up, so that a short run is not held back by its random start.
         decay = min(self._decay, step / (step + 9))
-        averages, live = ([tensors[name] for name in self._floats] for tensors in (self.tensors, self._live))
-        torch._foreach_lerp_(averages, live, 1 - decay)
-        for name in self._counters:
-            self.tensors[name].copy_(self._live[name])
+        torch._foreach_lerp_(*self._pairs(self._floats), 1 - decay)
+        if self._counters:
+            torch._foreach_copy_(*self._pairs(self._counters))
+
+    def _pairs(self, names: list[str]) -> tuple[list[Tensor], list[Tensor]]:
+        return [self.tensors[name] for name in names], [self._live[name] for name in names]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pipeline.errors import UserError
-from trainer.data.drafts import Triplets
+from trainer.data.batch import Batch
 from trainer.team import Team
 from trainer.training.learner import Learner
 from trainer.training.monitor import Monitor
@@ -21,7 +21,7 @@ _PICTURES_A_RUN = 20
 
 def train(
     learner: Learner,
-    batches: Iterable[Triplets],
+    batches: Iterable[Batch],
     recipe: Recipe,
     team: Team,
     *,
@@ -70,8 +70,7 @@ class _Tally:
         self._samples = 0
         self._since = time.perf_counter()
 
-    def add(self, loss: Tensor, predicted: Tensor, mask: Tensor) -> None:
-        truth = mask.bool()
+    def add(self, loss: Tensor, predicted: Tensor, truth: Tensor) -> None:
         self._measures.append(torch.stack([loss, (predicted & truth).sum(), (predicted | truth).sum()]))
         self._samples += len(truth)
 

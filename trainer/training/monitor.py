@@ -14,7 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from pipeline.cli import progress_bar
-from trainer.data.drafts import Triplets
+from trainer.data.batch import Batch
 
 LOG = "log.jsonl"
 EVENTS = "events.out.tfevents."
@@ -32,7 +32,7 @@ class Monitor:
 
     def log(self, step: int, curves: Mapping[str, float]) -> None: ...
 
-    def show(self, step: int, batch: Triplets, predicted: Tensor) -> None: ...
+    def show(self, step: int, batch: Batch, predicted: Tensor) -> None: ...
 
 
 class _Writing(Monitor):
@@ -53,7 +53,7 @@ class _Writing(Monitor):
         }
         self._bar.set_postfix({name: f"{value:.3f}" for name, value in self._latest.items()}, refresh=False)
 
-    def show(self, step: int, batch: Triplets, predicted: Tensor) -> None:
+    def show(self, step: int, batch: Batch, predicted: Tensor) -> None:
         """One row for each sample: image, flow, truth, prediction."""
         target = batch.image.shape[1] // 2
         masks = (255 * mask[:, None].expand(-1, 3, -1, -1).byte() for mask in (batch.mask, predicted))

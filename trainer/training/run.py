@@ -1,14 +1,16 @@
 """Carries out a plan, from its first step or from where its folder says that it stopped."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from pipeline.cli import note
 from pipeline.shardset.reader import ShardSet
 from trainer.data.fetching import cache_shortage
-from trainer.hardware import Hardware
+from trainer.hardware import Hardware, choose_precision
 from trainer.memory import explain_out_of_memory, within_free_memory
 from trainer.team import Team
 from trainer.training.checkpoint import WEIGHTS, damaged, read_stored
+from trainer.training.fast_paths import gains_by_compiling
 from trainer.training.feed import batches_on
 from trainer.training.folder import RECIPE, RESUME
 from trainer.training.learner import Learner
@@ -29,6 +31,7 @@ def fit(
     held_out: ShardSet | None,
     allow_overlap: bool,
     compiled: bool | None,
+    precision: str,
 ) -> int:
     """Gives the exit status: 0, or 128 plus the signal that stopped the run early."""
     recipe, folder = plan.recipe, plan.folder
@@ -41,15 +44,19 @@ def fit(
         stream = stream_for(plan.located, recipe, network.clip)
         validation = None
         if held_out:
+            scoring = replace(hardware, precision=choose_precision(precision, hardware.device, scoring=True))
             validation = Validation(
-                held_out, network, plan.config, hardware, team, allow_overlap=allow_overlap
+                held_out, network, plan.config, scoring, team, allow_overlap=allow_overlap
             )
-        if compiled is None:
-            compiled = hardware.gains_by_compiling(recipe.steps - (plan.saved.step if plan.saved else 0))
-        learner = Learner(network, recipe, hardware, team, compiled=compiled)
+        learner = Learner(network, recipe, hardware, team)
 
         team.from_leader(lambda: stack.enter_context(folder.claim(plan.saved)))
         _resume(plan, learner, team)
+        steps = range(learner.step, recipe.steps)
+        if steps:
+            if compiled is None:
+                compiled = gains_by_compiling(recipe, len(steps), hardware)
+            learner.prepare(stream, compiled=compiled)
         monitor = Monitor()
         if team.leads:
             folder.write(RECIPE, recipe.as_toml())
@@ -62,7 +69,6 @@ def fit(
                 plan.config.model_copy(update={"step": learner.step}), learner.state(), learner.weights
             )
 
-        steps = range(learner.step, recipe.steps)
         stop = stack.enter_context(defer_signals())
         if team.leads and (shortage := cache_shortage(stream)):
             note(shortage)

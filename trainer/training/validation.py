@@ -9,6 +9,7 @@ from pipeline.errors import UserError
 from pipeline.shardset.reader import ShardSet
 from trainer.data.frames import list_videos
 from trainer.hardware import Hardware
+from trainer.inference.runner import Runner
 from trainer.models.two_stream import TwoStream
 from trainer.scores.provenance import provenance_notes
 from trainer.scores.report import Report
@@ -44,7 +45,8 @@ class Validation:
             )
         self._videos = [videos[number] for number in team.share_of(len(videos))]
         self._network = copy.deepcopy(network)
-        self._size, self._hardware, self._team = config.architecture.size, hardware, team
+        self._runner = Runner(self._network, config.architecture.size, hardware, compiles=False)
+        self._team = team
 
     def score(self, weights: Mapping[str, Tensor], stop: StopRequest) -> dict[str, float] | None:
         """None if a request to stop cut it short."""
@@ -52,9 +54,7 @@ class Validation:
         self._network.load_state_dict(
             self._team.from_leader(lambda: {name: tensor.cpu() for name, tensor in weights.items()})
         )
-        own = score_videos(
-            self._network, self._videos, self._protocol, self._size, self._hardware, until=lambda: bool(stop)
-        )
+        own = score_videos(self._runner, self._videos, self._protocol, until=lambda: bool(stop))
         if self._team.any(bool(stop)):
             return None
         report = Report(self._protocol)
