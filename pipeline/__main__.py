@@ -85,7 +85,7 @@ def _add_build_arguments(parser: ArgumentParser) -> None:
 
     machines = parser.add_argument_group("machines")
     add = machines.add_mutually_exclusive_group().add_argument
-    add("--workers", type=cli.at_least(1), metavar="N", help="(default: one a GPU, else one a core)")
+    add("--workers", type=cli.at_least(1), metavar="N", help="(default: up to 4 a GPU, else one a core)")
     add("--scheduler", metavar="ADDRESS", help="join this Dask cluster")
     cli.add_device(machines.add_argument)
 

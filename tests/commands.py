@@ -19,7 +19,6 @@ from pipeline import cli
 from pipeline.build.fill import fill_shard
 
 SMALL_NETWORK = ["--backbone=test_resnet", "--no-pretrained", "--size=64", "--width=8", "--batch-size=2"]
-SMALL_NETWORK += ["--precision=float32"]  # on every CPU, so that runs compare up to its rounding
 
 
 class Outcome(NamedTuple):

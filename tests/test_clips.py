@@ -72,7 +72,7 @@ def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch
     expected = {clip[1]: margin(clip).numpy() for clip in CLIPS}
     encoded = []
     network.image_encoder.register_forward_hook(lambda _, inputs, maps: encoded.append(len(inputs[0])))
-    runner = Runner(network, 64, Hardware.choose("cpu", 0, "float32"))
+    runner = Runner(network, 64, Hardware.choose("cpu", 0))
     runner.batch_size = batch
     for frame, prediction in segment(runner, frames.values()):
         np.testing.assert_allclose(prediction.margin, expected.pop(frame.name), atol=1e-6)

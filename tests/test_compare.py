@@ -78,7 +78,7 @@ def test_features_are_timms_own_pooled_ones():
     save_file(model.state_dict(), "weights.safetensors")
     pictures = torch.tensor(np.stack([texture(seed)[:, :64] for seed in range(10)])).permute(0, 3, 1, 2)
     encoders = Encoders.pretrained("resnet10t", Path("weights.safetensors"), 64)
-    ours = encoders.encode(pictures.unflatten(0, (5, 2)), Hardware.choose("cpu", 0, "float32"))
+    ours = encoders.encode(pictures.unflatten(0, (5, 2)), Hardware.choose("cpu", 0))
     mean, std = (torch.tensor(model.pretrained_cfg[name]).view(3, 1, 1) for name in ("mean", "std"))
     theirs = model.forward_head(
         model.forward_features((pictures / 255 - mean) / std), pre_logits=True

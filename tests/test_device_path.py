@@ -96,13 +96,13 @@ def test_inference_that_runs_out_of_memory_gives_the_same_logits(learnt, sets):
         for part in (network.flow_encoder, network.decoder):
             part.register_forward_pre_hook(holding_two)
 
-    cpu = Hardware.choose("cpu", 0, "float32")
+    cpu = Hardware.choose("cpu", 0)
     expected = margins(learnt, sets, cpu)
     assert distance(margins(learnt, sets, cpu, cramp, batch_size=8), expected).max() < 0.001
 
 
 def test_bfloat16_hardly_changes_a_trained_networks_masks(learnt, sets):
-    cpu = Hardware.choose("cpu", 0, "float32")
+    cpu = Hardware.choose("cpu", 0)
     exact, rough = (margins(learnt, sets, each) for each in (cpu, replace(cpu, precision=torch.bfloat16)))
     assert not np.array_equal(exact, rough)
     assert np.mean((exact > 0) != (rough > 0)) < 0.002 < np.mean(exact > 0)

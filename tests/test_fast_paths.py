@@ -16,7 +16,7 @@ from runs import assert_close_weights, log_of
 from streams import stream_of
 from trainer.compiling import compile_network
 from trainer.data.frames import Frame
-from trainer.hardware import Hardware, choose_precision
+from trainer.hardware import Hardware
 from trainer.inference import runner
 from trainer.inference.segment import segment
 from trainer.models.cbam import Cbam
@@ -24,8 +24,6 @@ from trainer.training import fast_paths
 from trainer.training.checkpoint import load_checkpoint
 from trainer.training.recipe import resolve_recipe
 from trainer.training.step import ForwardBackward
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
@@ -189,7 +187,7 @@ def test_a_long_stream_is_compiled_once_it_has_lasted_and_checked(
     frames = [Frame("", n, "", rgb, rgb, (64, 96)) for n, rgb in enumerate(map(torch.tensor, sliding(0, 11)))]
 
     def margins():
-        running = runner.Runner(load_checkpoint(learnt)[0], 64, Hardware.choose("cpu", 0, "float32"))
+        running = runner.Runner(load_checkpoint(learnt)[0], 64, Hardware.choose("cpu", 0))
         running.batch_size = 2
         return [prediction.margin for _, prediction in segment(running, frames)]
 
@@ -213,11 +211,3 @@ def test_evaluate_in_half_precision_scores_as_float32_does(precision, learnt, se
 
     assert score("--precision", precision) == pytest.approx(score(), abs=0.01)
     assert score("--precision", "float32") == score() > 0.5
-
-
-@pytest.mark.parametrize("native", [False, True])
-def test_a_cpu_takes_bfloat16_only_where_it_is_native_and_never_to_score(native, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    assert choose_precision("auto", CPU, scoring=False) == (torch.bfloat16 if native else torch.float32)
-    assert choose_precision("auto", CPU, scoring=True) == torch.float32
-    assert choose_precision("float16", CPU, scoring=True) == torch.float16

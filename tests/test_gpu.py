@@ -50,7 +50,7 @@ def gpu():
 )
 def test_mixed_precision_learns_across_a_resume_and_scores_alike_on_the_cpu(model, backbone, way, said, sets):
     network = ["--model", model, "--backbone", backbone, "--width", 32, "--no-freeze-batch-norm"]
-    options = [*network, "--batch-size", 8, "--lr", 1e-3, "--device", "auto", "--precision", "auto", *way]
+    options = [*network, "--batch-size", 8, "--lr", 1e-3, "--device", "auto", *way]
     for steps in (150, 300):
         fit(sets / "stills", *options, "--steps", steps).succeeded("cuda:0", *said)
     scores = {}
@@ -197,11 +197,8 @@ def test_raft_gives_the_cpus_pictures(name):
 def test_predictions_along_a_video_are_the_cpus(sets):
     fit(sets / "mixed", "--model", "tsanet").succeeded()
     on_cpu, on_gpu = (
-        [
-            prediction.soft
-            for prediction in Segmenter("run", device=device, precision=precision).video(sliding(0, 40))
-        ]
-        for device, precision in (("cpu", "float32"), ("cuda", "auto"))
+        [prediction.soft for prediction in Segmenter("run", device=device).video(sliding(0, 40))]
+        for device in ("cpu", "cuda")
     )
     assert np.shape(on_gpu) == (40, 64, 96)
     assert distance(on_cpu, on_gpu).max() < 0.02

@@ -23,7 +23,7 @@ def main() -> None:
     from trainer.comparison.findings import compare_sets
     from trainer.hardware import Hardware
 
-    hardware = Hardware.choose(arguments.device, arguments.workers, arguments.precision, scoring=True)
+    hardware = Hardware.choose(arguments.device, arguments.workers, arguments.precision)
     if arguments.checkpoint:
         encoders = Encoders.of_checkpoint(arguments.checkpoint)
     else:

@@ -59,7 +59,7 @@ def _score_checkpoint(arguments: Namespace) -> dict[str, "Report"]:
     return score_checkpoint(
         arguments.checkpoint,
         sets,
-        Hardware.choose(arguments.device, arguments.workers, arguments.precision, scoring=True),
+        Hardware.choose(arguments.device, arguments.workers, arguments.precision),
         protocol=arguments.protocol,
         all_frames=arguments.all_frames,
         allow_overlap=arguments.allow_overlap,

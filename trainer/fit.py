@@ -53,7 +53,6 @@ def main() -> None:
             held_out=held_out,
             allow_overlap=arguments.allow_overlap,
             compiled=arguments.compile,
-            precision=arguments.precision,
         )
     if status:
         sys.exit(status)

@@ -25,7 +25,6 @@ class Hardware:
         workers: int | None,
         precision: str = "auto",
         *,
-        scoring: bool = False,
         process: int = 0,
         processes: int = 1,
     ) -> Self:
@@ -43,7 +42,7 @@ class Hardware:
             torch.backends.cudnn.benchmark = True
             cores = len(psutil.Process().cpu_affinity()) // processes
             workers = min(cores, 8) if workers is None else workers
-        return cls(chosen, choose_precision(precision, chosen, scoring=scoring), workers)
+        return cls(chosen, _precision(precision, chosen), workers)
 
     def __str__(self) -> str:
         return f"{self.device}, {str(self.precision).removeprefix('torch.')}, {self.workers} loader workers"
@@ -69,20 +68,15 @@ class Hardware:
         return torch.autocast(self.device.type, self.precision, enabled=enabled, cache_enabled=False)
 
 
-def choose_precision(name: str, device: torch.device, *, scoring: bool) -> torch.dtype:
-    """Resolves `--precision`. `auto` is half precision where it is native, but a CPU scores in float32."""
+def _precision(name: str, device: torch.device) -> torch.dtype:
     if name not in PRECISIONS:
         raise UserError(f"Unknown precision {name!r}. Give one of {', '.join(PRECISIONS)}.")
     if name != "auto":
         precision: torch.dtype = getattr(torch, name)
         return precision
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if not scoring and _cpu_has_bfloat16() else torch.float32
-
-
-def _cpu_has_bfloat16() -> bool:
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    if device.type == "cpu":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
 def as_input(pictures: Tensor) -> Tensor:

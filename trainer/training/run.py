@@ -1,12 +1,11 @@
 """Carries out a plan, from its first step or from where its folder says that it stopped."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 
 from pipeline.cli import note
 from pipeline.shardset.reader import ShardSet
 from trainer.data.fetching import cache_shortage
-from trainer.hardware import Hardware, choose_precision
+from trainer.hardware import Hardware
 from trainer.memory import explain_out_of_memory, within_free_memory
 from trainer.team import Team
 from trainer.training.checkpoint import WEIGHTS, damaged, read_stored
@@ -31,7 +30,6 @@ def fit(
     held_out: ShardSet | None,
     allow_overlap: bool,
     compiled: bool | None,
-    precision: str,
 ) -> int:
     """Gives the exit status: 0, or 128 plus the signal that stopped the run early."""
     recipe, folder = plan.recipe, plan.folder
@@ -44,9 +42,8 @@ def fit(
         stream = stream_for(plan.located, recipe, network.clip)
         validation = None
         if held_out:
-            scoring = replace(hardware, precision=choose_precision(precision, hardware.device, scoring=True))
             validation = Validation(
-                held_out, network, plan.config, scoring, team, allow_overlap=allow_overlap
+                held_out, network, plan.config, hardware, team, allow_overlap=allow_overlap
             )
         learner = Learner(network, recipe, hardware, team)
 
