@@ -4,12 +4,13 @@ import importlib
 import subprocess
 import sys
 import tempfile
-from argparse import ArgumentParser
 from importlib.util import find_spec
 from pathlib import Path
 
-from pipeline import cli
-from pipeline.errors import UserError
+import click
+
+from pipeline.common import cli
+from pipeline.common.errors import UserError
 
 # Each is a module with `compare`. Beside it: what it imports that training does not.
 BENCHMARKS = {
@@ -24,22 +25,18 @@ BENCHMARKS = {
 }
 
 
-def main() -> None:
-    parser = ArgumentParser("python -m benchmarks", description="Times ours beside a baseline.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"(default: {' '.join(BENCHMARKS)})")
-    cli.add_device(parser.add_argument)
-    cli.add_precision(parser.add_argument)
-    parser.add_argument("--shared", type=cli.path, metavar="DIR", help="real data (default: composed scenes)")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(BENCHMARKS):
-        parser.error(f"there is no benchmark {min(unknown)}; choose among {', '.join(BENCHMARKS)}")
-
-    names = arguments.names or list(BENCHMARKS)
+@click.command(context_settings=cli.SETTINGS)
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@cli.device_option
+@cli.precision_option
+@click.option("--shared", type=cli.path, metavar="DIR", show_default="composed scenes", help="Real data.")
+def main(names: tuple[str, ...], device: str, precision: str, shared: Path | None) -> None:
+    """Times ours beside a baseline: the benchmarks that are named, or all."""
+    names = names or tuple(BENCHMARKS)
     if len(names) == 1:
-        _run(names[0], arguments.device, arguments.precision, arguments.shared)
+        _run(names[0], device, precision, shared)
         return
-    options = ["--device", arguments.device, "--precision", arguments.precision]
-    options += ["--shared", arguments.shared] if arguments.shared else []
+    options = ["--device", device, "--precision", precision, *(["--shared", str(shared)] if shared else [])]
     command = [sys.executable, "-m", "benchmarks", *options]
     if failed := [name for name in names if subprocess.call([*command, name])]:
         raise UserError(f"These did not run, or did not agree: {', '.join(failed)}.")
@@ -50,7 +47,7 @@ def _run(name: str, device: str, precision: str, shared: Path | None) -> None:
         raise UserError(f"{name} needs {' and '.join(absent)}. Install flowshards[dev].")
 
     from benchmarks.material import Material
-    from trainer.hardware import Hardware
+    from trainer.runtime.hardware import Hardware
 
     hardware, agreed = Hardware.choose(device, None, precision), True
     print(f"== {name}, on {hardware}, with {shared or 'composed scenes'}", flush=True)

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision.ops import deform_conv2d
 
-from trainer.hardware import Hardware
 from trainer.models.deformable import DeformableConv
 from trainer.models.sad import Sad, embed, nearest_cells
 from trainer.models.two_stream import TwoStream
+from trainer.runtime.hardware import Hardware
 
 
 def baseline_of(network: TwoStream, hardware: Hardware) -> TwoStream:

@@ -16,7 +16,7 @@ from pipeline.build.options import BuildOptions
 from pipeline.estimators.protocols import GB
 from pipeline.shardset.reader import ShardReader, ShardSet
 from pipeline.shardset.schema import Entry, Kind, Shard
-from trainer.hardware import Hardware
+from trainer.runtime.hardware import Hardware
 
 
 def workers_on(hardware: Hardware) -> int:

@@ -13,11 +13,11 @@ import torch
 from benchmarks.material import Material
 from benchmarks.networks import dpt_hybrid
 from benchmarks.race import Timing
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.estimators.raft import architecture_of
-from trainer.compiling import can_compile
-from trainer.hardware import Hardware
-from trainer.training.monitor import read_log
+from trainer.runtime.compiling import can_compile
+from trainer.runtime.hardware import Hardware
+from trainer.training.logger import read_log
 
 _DUTS = 15_572
 

@@ -24,10 +24,10 @@ from benchmarks.networks import dpt_processor
 from benchmarks.race import Result, race
 from pipeline.build.plan import plan_shards
 from pipeline.estimators.depth_folder import DepthFolder
-from pipeline.motion import Draw
+from pipeline.motion import MotionParams
 from pipeline.shardset.schema import DEPTH, FLOW, IMAGE, MASK
 from pipeline.sources.items import Item
-from trainer.hardware import Hardware
+from trainer.runtime.hardware import Hardware
 
 _STILLS = 128
 
@@ -92,7 +92,7 @@ def _plain_build(files: list[Path], depths: dict[str, Tensor], processor: Any, t
             depth = result["predicted_depth"].numpy()
             levels = np.rint(255 * (depth - depth.min()) / np.ptp(depth))
 
-            draw, d = Draw.for_source(0, file.name), levels / 255
+            draw, d = MotionParams.for_source(0, file.name), levels / 255
             axes = zip(draw.r, draw.s, draw.alpha, strict=True)
             motion = np.stack([alpha * (2 * (1 - d if r else d) - 1 + s) for r, s, alpha in axes], axis=-1)
             flow = flow_vis.flow_to_color(motion / np.abs(motion).max())

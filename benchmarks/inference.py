@@ -15,12 +15,12 @@ from benchmarks.baselines import baseline_of, library_layers
 from benchmarks.material import Material
 from benchmarks.networks import lively_network
 from benchmarks.race import Result, largest_gap, race
-from trainer.compiling import can_compile
 from trainer.data.frames import Frame
-from trainer.hardware import Hardware
 from trainer.inference.runner import Runner
 from trainer.inference.segment import segment
 from trainer.models.two_stream import Features, TwoStream
+from trainer.runtime.compiling import can_compile
+from trainer.runtime.hardware import Hardware
 from trainer.training.recipe import resolve_recipe
 
 _SIZE = 512

@@ -14,10 +14,10 @@ from benchmarks.material import Material
 from benchmarks.mixes import frames_and_stills
 from benchmarks.race import Result, largest_gap, race
 from pipeline.shardset.schema import FLOW, IMAGE, MASK
+from trainer.data.loader import load_batches
 from trainer.data.stream import TrainingStream
-from trainer.hardware import Hardware
-from trainer.team import Team
-from trainer.training.feed import batches_on
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.hardware import Hardware
 from trainer.training.plan import stream_for
 from trainer.training.recipe import resolve_recipe
 
@@ -55,7 +55,7 @@ def _compare(stream: TrainingStream, folder: Path, hardware: Hardware) -> Result
         return _first([field.to(hardware.device, non_blocking=True) for field in batch] for batch in loader)
 
     def streamed() -> Any:
-        with batches_on(hardware, stream, range(steps), Team()) as batches:
+        with load_batches(hardware, stream, range(steps), Distributed()) as batches:
             return _first(batches)
 
     plain, ours = race(by_pillow, streamed, items=len(folders))

@@ -12,7 +12,7 @@ from pipeline.build.encoding import jpeg, png
 from pipeline.build.options import SHARD_SIZES
 from pipeline.shardset import schema
 from pipeline.shardset.schema import File, Kind, Shard, VideoPiece
-from pipeline.shardset.writer import Sample, ShardSlot, write_shard
+from pipeline.shardset.writer import EncodedSample, ShardSlot, write_shard
 
 _SIDE = 16
 _FRAMES = 32  # of a video, about as in YouTube-VOS
@@ -49,13 +49,15 @@ def write_large_set(folder: Path, samples: int, kind: Kind) -> None:
     (folder / schema.LISTING).write_text(listing.model_dump_json(indent=1))
 
 
-def _samples(kind: Kind) -> Iterator[Sample]:
+def _samples(kind: Kind) -> Iterator[EncodedSample]:
     for number in range(SHARD_SIZES[kind]):
         video, frame = (f"@{number // _FRAMES}", number % _FRAMES) if kind == "videos" else (None, None)
         info = schema.SampleInfo(
             source=f"{number}.jpg", width=_SIDE, height=_SIDE, split=None, video=video, frame=frame, motion={}
         )
-        yield Sample(info, {schema.IMAGE: _JPEG, schema.FLOW: _JPEG, schema.MASK: _PNG}, "0" * 64, False)
+        yield EncodedSample(
+            info, {schema.IMAGE: _JPEG, schema.FLOW: _JPEG, schema.MASK: _PNG}, "0" * 64, False
+        )
 
 
 def _repeated(shard: Shard, source: Path, target: Path, number: int) -> Shard:

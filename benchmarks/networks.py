@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainer.checkpoints.networks import random_network
 from trainer.models.initialise import he_initialise
 from trainer.models.taf import Taf
 from trainer.models.two_stream import TwoStream
-from trainer.training.networks import random_network
 from trainer.training.recipe import Recipe
 
 

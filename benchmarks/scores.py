@@ -13,8 +13,9 @@ from PIL import Image
 
 from benchmarks.material import Material
 from benchmarks.race import Result, largest_gap, race
-from pipeline.sources.masks import Mask
-from trainer.hardware import Hardware
+from pipeline.sources.labels.mask_files import Mask
+from pipeline.sources.labels.mask_folder import MaskFolder
+from trainer.runtime.hardware import Hardware
 from trainer.scores.folders import score_folders
 from trainer.scores.measures import contour_accuracy, region_similarity
 from trainer.scores.protocols import find_protocol
@@ -36,7 +37,12 @@ def compare(material: Material, _: Hardware) -> Iterator[Result]:
 
     def by_command() -> Any:
         with redirect_stderr(io.StringIO()):
-            report = score_folders(predictions, truth, find_protocol("davis", all_frames=True))
+            report = score_folders(
+                MaskFolder(predictions),
+                (true := MaskFolder(truth)),
+                true.videos(),
+                find_protocol("davis", all_frames=True),
+            )
         return [(row["J_mean"], row["F_mean"]) for row in report.videos.values()]
 
     yield _result(

@@ -17,7 +17,7 @@ from benchmarks.race import Result, race
 from pipeline.motion import quantise_depth
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.schema import DEPTH
-from trainer.hardware import Hardware
+from trainer.runtime.hardware import Hardware
 
 _COMPARED = 64  # images
 

@@ -13,12 +13,12 @@ from benchmarks.material import Material
 from benchmarks.mixes import frames_and_stills
 from benchmarks.networks import lively_network
 from benchmarks.race import Result, race
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.shardset.reader import LocatedPart
-from trainer.hardware import Hardware, as_input
-from trainer.team import Team
+from trainer.data.loader import load_batches
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.hardware import Hardware, as_input
 from trainer.training.fast_paths import gains_by_compiling
-from trainer.training.feed import batches_on
 from trainer.training.learner import Learner, reseed
 from trainer.training.plan import stream_for
 from trainer.training.recipe import Recipe, resolve_recipe
@@ -36,7 +36,10 @@ def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
 def _compare(recipe: Recipe, located: list[LocatedPart], hardware: Hardware) -> Result:
     steps = 30 if hardware.is_gpu else 1  # in each round
     network = lively_network(recipe)
-    baseline, learner = baseline_of(network, hardware).train(), Learner(network, recipe, hardware, Team())
+    baseline, learner = (
+        baseline_of(network, hardware).train(),
+        Learner(network, recipe, hardware, Distributed()),
+    )
     stream, compiled = (
         stream_for(located, recipe, network.clip),
         gains_by_compiling(recipe, recipe.steps, hardware),
@@ -63,10 +66,10 @@ def _compare(recipe: Recipe, located: list[LocatedPart], hardware: Hardware) -> 
             optimiser.step()
 
     losses: list[Tensor] = []
-    with batches_on(hardware, stream, range(1 + _ROUNDS * steps), Team()) as batches:
+    with load_batches(hardware, stream, range(1 + _ROUNDS * steps), Distributed()) as batches:
 
         def train(steps: int) -> None:
-            losses.extend(learner.learn(batch).loss for batch in islice(batches, steps))
+            losses.extend(learner.train_step(batch).loss for batch in islice(batches, steps))
 
         train_plainly(1)
         train(1)

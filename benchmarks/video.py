@@ -11,12 +11,12 @@ from torch import Tensor
 from benchmarks.builds import cluster, samples_of, workers_on
 from benchmarks.material import Material
 from benchmarks.race import Result, largest_gap, race
+from pipeline.common.weights import read_tensors
 from pipeline.estimators import flow_model
 from pipeline.estimators.protocols import FramePair
 from pipeline.estimators.raft import ITERATIONS, architecture_of
 from pipeline.shardset.reader import ShardSet
-from pipeline.weights import read_tensors
-from trainer.hardware import Hardware
+from trainer.runtime.hardware import Hardware
 
 
 def compare(material: Material, hardware: Hardware) -> Iterator[Result]:

@@ -4,12 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
-from argparse import ArgumentParser
 from pathlib import Path
 
+import click
+
 from demo import picture, scenes
-from pipeline import cli
-from pipeline.errors import UserError
+from pipeline.common import cli
+from pipeline.common.errors import UserError
 
 _MARK = ".made-by-the-demo"
 _SMALL = "--backbone lcnet_050 --no-pretrained --size 96 --width 24 --batch-size 8 --lr 2e-3"
@@ -20,10 +21,9 @@ _FITS = {
 }
 
 
-def main() -> None:
-    parser = ArgumentParser("python -m demo", description=__doc__)
-    parser.add_argument("--out", type=cli.path, default=Path(__file__).parent / "output", metavar="DIR")
-    out = parser.parse_args().out
+@click.command(help=__doc__, context_settings=cli.SETTINGS)
+@click.option("--out", type=cli.path, default=Path(__file__).parent / "output", metavar="DIR")
+def main(out: Path) -> None:
     _start_afresh(out)
 
     print(f"Composing scenes in {out}", flush=True)

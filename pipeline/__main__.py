@@ -1,131 +1,154 @@
-"""The command `python -m pipeline`."""
+"""The command `python -m pipeline`. Dask and torch are imported late, so that `--help` is quick."""
 
-from argparse import ArgumentParser
-from typing import get_args
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from textwrap import indent
+from typing import Any, get_args
 
-from pipeline import cli
-from pipeline.build.options import SHARD_SIZES, USER_FLOW_MAX_SIDE, BuildOptions, add_motion_arguments
-from pipeline.estimators import DEFAULT_DEPTH_MODEL, DEFAULT_FLOW_MODEL
-from pipeline.shardset.limits import MAX_SHARD_SAMPLES
-from pipeline.sources.masks import Encoding
+import click
+from click import Choice, IntRange, argument, option
 
-_SET = "a folder or a URL"
+from pipeline.build.options import SHARD_SIZES, BuildOptions
+from pipeline.common import cli
+from pipeline.common.console import note, printable, progress_bar, table
+from pipeline.common.errors import UserError, some_of
+from pipeline.flow.options import EXCLUSIVE, motion_options
+from pipeline.report.card import dataset_card
+from pipeline.report.export import export_set
+from pipeline.report.facts import facts_of
+from pipeline.shardset.errors import REMEDY
+from pipeline.shardset.mix import estimator_notes
+from pipeline.shardset.publish import copy_set
+from pipeline.shardset.reader import ShardSet, open_store
+from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.verify import unlisted_tars, verify_shards
+from pipeline.sources.labels.mask_files import Encoding
+
+_SIZES = "{stills} stills, {videos} frames".format_map(SHARD_SIZES)
+_set_argument = argument("location", metavar="SET")
 
 
+@click.group(context_settings=cli.SETTINGS)
 def main() -> None:
-    parser = cli.Parser("python -m pipeline", description="Builds and shares (image, flow, mask) shard sets.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, add_arguments, summary in [
-        ("build", _add_build_arguments, "build a dataset, a mix or your own folders"),
-        ("mix", _add_mix_arguments, "combine complete sets, with no repacking"),
-        ("copy", _add_copy_arguments, "publish a set to a store, or fetch one"),
-        ("verify", _add_verify_arguments, "check every hash, count and member"),
-        ("inspect", _add_inspect_arguments, "show what a set is and how it was made"),
-        ("export", _add_export_arguments, "write the folders that DepthFlow's authors' code reads"),
-    ]:
-        add_arguments(commands.add_parser(name, help=summary))
-    arguments = vars(parser.parse_args())
-
-    # Imported after parsing, so that --help waits for nothing, and only builds wait for Dask.
-    command = arguments.pop("command")
-    if command in ("build", "mix"):
-        from pipeline.build import targets
-
-        if command == "mix":
-            targets.mix(**arguments)
-        else:
-            targets.build(arguments.pop("target"), BuildOptions(**arguments))
-    else:
-        from pipeline import sharing
-
-        getattr(sharing, command)(**arguments)
+    """Builds and shares (image, flow, mask) shard sets. A SET is a folder or a URL."""
 
 
-def _add_build_arguments(parser: ArgumentParser) -> None:
-    parser.description = "Builds a shard set. Run again, it builds only what is missing or has changed."
-    parser.add_argument(
-        "target", metavar="NAME", help="stills, videos, a manifest such as duts, or FILE.toml"
-    )
+@main.command()
+@argument("target", metavar="NAME")
+@option("--root", type=cli.path, metavar="DIR", show_default="data/NAME", help="The unpacked dataset.")
+@option("--images", type=cli.path, metavar="DIR", help="Your stills; or videos, as files or frame folders.")
+@option("--masks", type=cli.path, metavar="DIR", help="Masks, named like their images.")
+@option("--mask-encoding", type=Choice(get_args(Encoding)), show_default="the manifest's, else auto")
+@option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video file's first frame.")
+@option("--skip-bad", is_flag=True, help="Leave out samples that cannot be used, and list them.")
+@option("--out", type=cli.path, metavar="DIR", show_default="shards/NAME")
+@option("--shard-size", type=cli.POSITIVE, metavar="SAMPLES", show_default=_SIZES)
+@motion_options
+@option("--workers", type=cli.POSITIVE, show_default="up to 4 a GPU, else one a core")
+@option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")
+@cli.device_option
+def build(target: str, **options: Any) -> None:
+    """Builds a dataset, a mix or your own folders.
 
-    add = parser.add_argument_group("input").add_argument
-    add(
-        "--root",
-        type=cli.path,
-        metavar="DIR",
-        help="the unpacked dataset (default: data/NAME, downloaded if public)",
-    )
-    add(
-        "--images",
-        type=cli.path,
-        metavar="DIR",
-        help="your stills, or videos: files, or a folder of frames for each",
-    )
-    add("--masks", type=cli.path, metavar="DIR", help="masks, named like their images")
-    add("--mask-encoding", choices=get_args(Encoding), help="(default: the manifest's, else auto)")
-    add(
-        "--first-frame",
-        type=int,
-        choices=(0, 1),
-        help="the number that masks give a video file's first frame",
-    )
-    add("--skip-bad", action="store_true", help="leave out samples that cannot be used, and list them")
+    NAME is stills, videos, a manifest such as duts, or FILE.toml. A public dataset that is missing from its
+    default root is downloaded. Run again, it builds only what is missing or has changed.
+    """
+    cli.refuse_both(options, *EXCLUSIVE, "--workers --scheduler")
+    from pipeline.build import targets
 
-    add = parser.add_argument_group("output").add_argument
-    sizes = "{stills} stills, {videos} frames".format_map(SHARD_SIZES)
-    add("--out", type=cli.path, metavar="DIR", help="(default: shards/NAME)")
-    add(
-        "--shard-size", type=cli.at_least(1, MAX_SHARD_SAMPLES), metavar="SAMPLES", help=f"(default: {sizes})"
-    )
-
-    add_motion_arguments(
-        parser,
-        f"{DEFAULT_DEPTH_MODEL} for stills and {DEFAULT_FLOW_MODEL} for video, at native size for a "
-        f"manifest and at no more than {USER_FLOW_MAX_SIDE} pixels a side for `videos`.",
-    )
-
-    machines = parser.add_argument_group("machines")
-    add = machines.add_mutually_exclusive_group().add_argument
-    add("--workers", type=cli.at_least(1), metavar="N", help="(default: up to 4 a GPU, else one a core)")
-    add("--scheduler", metavar="ADDRESS", help="join this Dask cluster")
-    cli.add_device(machines.add_argument)
+    targets.build(target, BuildOptions(**options))
 
 
-def _add_mix_arguments(parser: ArgumentParser) -> None:
-    parser.description = "Combines complete sets into one that holds their shards as hard links or copies."
-    parser.add_argument("sets", nargs="+", metavar="SET", help=_SET)
-    parser.add_argument("--weights", type=cli.ratio, metavar="1:3", help="one for each set (default: equal)")
-    parser.add_argument("--out", type=cli.path, required=True, metavar="DIR")
+@main.command()
+@argument("sets", nargs=-1, required=True, metavar="SET...")
+@cli.weights_option
+@cli.out_option
+def mix(sets: Sequence[str], weights: Sequence[Fraction] | None, out: Path) -> None:
+    """Combines complete sets, with no repacking.
+
+    The mix holds their shards as hard links or copies.
+    """
+    from pipeline.build import targets
+
+    targets.mix(sets, weights, out)
 
 
-def _add_copy_arguments(parser: ArgumentParser) -> None:
-    parser.description = (
-        "Copies a set, checking each file. Run again, it sends only what is missing or damaged."
-    )
-    parser.add_argument("location", metavar="SET", help=_SET)
-    parser.add_argument(
-        "destination", metavar="DIR|URL", help="the copy's own address, such as s3://bucket/duts"
-    )
+@main.command()
+@_set_argument
+@argument("destination", metavar="DIR|URL")
+def copy(location: str, destination: str) -> None:
+    """Publishes a set to a store, or fetches one.
+
+    Give the copy's own address, such as s3://bucket/duts. Each file is checked. Run again, it sends only what
+    is missing or damaged.
+    """
+    source, target = ShardSet(location), open_store(destination)
+    with progress_bar(sum(part.size for part in source.parts), "B") as bar:
+        sent = copy_set(source, target, dataset_card, bar.update)
+    files = sum(len(part.files) for part in source.parts)
+    print(f"{target} is complete. Copied {sent:,} of its {files:,} shard files.")
 
 
-def _add_verify_arguments(parser: ArgumentParser) -> None:
-    parser.description = "Reads a whole set where it lies, and names each damaged shard."
-    parser.add_argument("location", metavar="SET", help=_SET)
+@main.command()
+@_set_argument
+def verify(location: str) -> None:
+    """Checks a whole set, and names each damaged shard."""
+    shard_set, damaged = ShardSet(location, check_sizes=False), 0
+    samples = sum(part.samples for part in shard_set.parts)
+    shards = sum(len(part.shards) for part in shard_set.parts)
+    with progress_bar(samples, "sample") as bar:
+        for shard, fault in verify_shards(shard_set):
+            bar.update(shard.samples)
+            if fault:
+                damaged += 1
+                bar.write(printable(fault.cause))
+    if unlisted := unlisted_tars(shard_set):
+        note(f"Note: these are not part of the set, but stock readers would take them: {some_of(unlisted)}.")
+    if damaged:
+        raise UserError(f"Damaged shards, named above: {damaged:,} of {shards:,}. {REMEDY}")
+    print(f"{shard_set} is whole: {shards:,} shards, {samples:,} samples. Identity {shard_set.identity}")
 
 
-def _add_inspect_arguments(parser: ArgumentParser) -> None:
-    parser.description = "Prints what a set is and how it was made."
-    parser.add_argument("location", metavar="SET", help=_SET)
-    parser.add_argument(
-        "--html", type=cli.path, metavar="FILE", help="write a page of samples and charts too"
-    )
-    cli.add_cache_arguments(parser)
+@main.command()
+@_set_argument
+@option("--html", type=cli.path, metavar="FILE", help="Write a page of samples and charts too.")
+@cli.cache_options
+def inspect(location: str, html: Path | None, cache_dir: Path | None, cache_size: float) -> None:
+    """Shows what a set is and how it was made."""
+    from pipeline.report.gallery import gallery
+    from pipeline.report.survey import surveyed_shards
+
+    shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
+    print(f"{shard_set}: format {shard_set.listing.format}, identity {shard_set.identity}")
+    for part in shard_set.parts:
+        print(f"\n{part.name}\n{indent(table(facts_of(part, shard_set.listing).items()), '  ')}")
+    for line in estimator_notes(shard_set.parts):
+        print(printable(f"\n{line}"))
+    if html:
+        html.parent.mkdir(parents=True, exist_ok=True)
+        samples = sum(shard.labelled for part in shard_set.parts for shard in surveyed_shards(part))
+        with progress_bar(samples, "sample") as bar:
+            html.write_text(gallery(shard_set, bar.update), encoding="utf-8")
+        print(f"Wrote {html}.")
 
 
-def _add_export_arguments(parser: ArgumentParser) -> None:
-    parser.description = "Writes a set's labelled samples into JPEGImages, JPEGFlows and Annotations."
-    parser.add_argument("location", metavar="SET", help=_SET)
-    parser.add_argument("--out", type=cli.path, required=True, metavar="DIR", help="a new folder")
-    cli.add_cache_arguments(parser)
+@main.command()
+@_set_argument
+@cli.out_option
+@cli.cache_options
+def export(location: str, out: Path, cache_dir: Path | None, cache_size: float) -> None:
+    """Writes the folders that DepthFlow's authors' code reads.
+
+    These are JPEGImages, JPEGFlows and Annotations, with the labelled samples.
+    """
+    shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
+    labelled = sum(part.labelled for part in shard_set.parts)
+    with progress_bar(labelled, "sample") as bar:
+        export_set(shard_set, out, bar.update)
+    print(f"Wrote {labelled:,} samples to {out}.")
+    if unlabelled := sum(part.samples for part in shard_set.parts) - labelled:
+        note(f"Left out, so that the three folders pair up: {unlabelled:,} unlabelled frames.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import requests
 
 from commands import SMALL_NETWORK, build_stills, build_videos, fit, pipeline, running
 from datasets_on_disk import write_stills, write_videos
-from pipeline.shardset import remote
+from pipeline.shardset.storage import remote
 from pipeline.sources import download
 from stores import Site, free_port, s3_server
 

@@ -16,22 +16,22 @@ import commands
 from commands import build_stills, build_videos
 from datasets_on_disk import distance, hashes_under, sliding, texture, truncate
 from pipeline.build.fill import fill_shard
-from pipeline.compute.batches import in_batches
+from pipeline.common.batches import in_batches
 from pipeline.estimators import flow_model
 from pipeline.estimators.protocols import FramePair
-from pipeline.estimators.running import flow_pictures, stored_depths
+from pipeline.flow.batched import flow_pictures, stored_depths
 from pipeline.motion import colour_wheel, quantise_depth
 from pipeline.shardset.reader import ShardSet
 from streams import stream_of
+from trainer.checkpoints.architecture import Architecture
+from trainer.checkpoints.checkpoint import load_checkpoint
+from trainer.checkpoints.networks import random_network
 from trainer.data.batch import Batch
 from trainer.data.decoding import resize_as_floats, resize_picture
 from trainer.data.frames import list_videos
-from trainer.hardware import Hardware, as_input
 from trainer.inference.runner import Runner
 from trainer.inference.segment import segment
-from trainer.training.checkpoint import load_checkpoint
-from trainer.training.networks import random_network
-from trainer.training.recipe import Architecture
+from trainer.runtime.hardware import Hardware, as_input
 
 META = torch.device("meta")
 LIKE_A_GPU = "cpu:0"

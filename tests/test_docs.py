@@ -18,9 +18,11 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @each_page
 def test_the_commands_use_options_that_exist(page):
     text = page.read_text().replace("\\\n", " ")
-    for module, rest in re.findall(r"-m (pipeline|trainer\.\w+) ([^`#\n]*)", text):
+    for module, rest in re.findall(
+        r"(?:-m |    (?=flowshards))(pipeline|flowshards|trainer\.\w+) ([^`#\n]*)", text
+    ):
         words = shlex.split(rest)
-        command = ["pipeline.__main__", words[0]] if module == "pipeline" else [module]
+        command = [module] if module.startswith("trainer") else ["trainer.cli", words[0]]
         known = re.findall(r"--[\w-]+", in_process(*command, "--help").succeeded().text)
         assert {word for word in words if word.startswith("--")} <= set(known)
 

@@ -11,25 +11,26 @@ import torch
 from benchmarks.networks import dpt_hybrid
 from commands import evaluate, fit, own_folders, spawn
 from datasets_on_disk import distance, pixels, samples_of, sliding, texture
-from pipeline.compute.devices import describe_gpu, find_devices
-from pipeline.compute.transfer import upload
-from pipeline.errors import UserError
+from pipeline.common.devices import describe_gpu, find_devices
+from pipeline.common.errors import UserError
+from pipeline.common.transfer import to_device
 from pipeline.estimators import depth_model, flow_model, raft
 from pipeline.estimators.protocols import FramePair
-from pipeline.estimators.running import flow_pictures, stored_depths
+from pipeline.flow.batched import flow_pictures, stored_depths
 from streams import stream_of
+from trainer.checkpoints.architecture import Architecture
+from trainer.checkpoints.networks import random_network
 from trainer.data.frames import Frame
-from trainer.hardware import Hardware
+from trainer.data.loader import load_batches
 from trainer.inference import Segmenter
 from trainer.inference.runner import Runner
 from trainer.inference.segment import segment
 from trainer.models.depthflow import Decoder
-from trainer.team import Team
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.hardware import Hardware
 from trainer.training import fast_paths
-from trainer.training.feed import batches_on
 from trainer.training.learner import Learner
-from trainer.training.networks import random_network
-from trainer.training.recipe import Architecture, resolve_recipe
+from trainer.training.recipe import resolve_recipe
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -66,7 +67,7 @@ def learner_on(gpu, sets, model="depthflow", backbone="mit-b0"):
     settings = {"backbone": backbone, "size": [64, 96], "width": 8, "batch_size": 4, "lr": 1e-4}
     recipe = resolve_recipe(model, settings)
     torch.manual_seed(0)
-    learner = Learner(random_network(recipe.architecture), recipe, gpu, Team())
+    learner = Learner(random_network(recipe.architecture), recipe, gpu, Distributed())
     stream = stream_of(sets / "mixed", sizes=recipe.size, clip=learner.network.clip)
     learner.prepare(stream, compiled=False)
     return learner, stream
@@ -77,8 +78,8 @@ def weights_of(learner):
 
 
 def losses_of(learner, stream, gpu, steps=12):
-    with batches_on(gpu, stream, range(steps), Team()) as batches:
-        return torch.stack([learner.learn(batch).loss for batch in batches]).tolist()
+    with load_batches(gpu, stream, range(steps), Distributed()) as batches:
+        return torch.stack([learner.train_step(batch).loss for batch in batches]).tolist()
 
 
 @pytest.mark.parametrize(("model", "backbone"), [("depthflow", "mit-b0"), ("tsanet", "resnet10t")])
@@ -115,7 +116,7 @@ def test_a_step_that_cannot_be_captured_trains_eagerly(fault, sets, gpu, monkeyp
     # Memory that crossed between streams is still given back.
     before = torch.cuda.memory_stats()["active_bytes.all.current"]
     for _ in range(20):
-        upload([torch.zeros(10**7, dtype=torch.uint8)], gpu.device)
+        to_device([torch.zeros(10**7, dtype=torch.uint8)], gpu.device)
         torch.cuda.synchronize()
     assert torch.cuda.memory_stats()["active_bytes.all.current"] < before + 5 * 10**7
 
@@ -123,11 +124,11 @@ def test_a_step_that_cannot_be_captured_trains_eagerly(fault, sets, gpu, monkeyp
 @pytest.mark.parametrize("model", ["depthflow", "tsanet"])
 def test_a_training_step_never_waits_for_the_gpu(model, sets, gpu):
     learner, stream = learner_on(gpu, sets, model)
-    with batches_on(gpu, stream, range(2), Team()) as batches:
-        learner.learn(next(batches))
+    with load_batches(gpu, stream, range(2), Distributed()) as batches:
+        learner.train_step(next(batches))
         torch.cuda.set_sync_debug_mode("error")
         try:
-            loss, _ = learner.learn(next(batches))
+            loss, _ = learner.train_step(next(batches))
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -70,6 +70,8 @@ def test_the_main_job_runs_once_installed_and_a_url_trains_as_its_folder(
         [python, "-c", "import trainer; print(trainer.__file__)"], env=environment
     )
     assert Path(where.decode()).is_relative_to(tmp_path / "env")
+    script = packages / "bin/flowshards"
+    assert b"fit" in subprocess.check_output([python, script, "--help"], env=environment)
     run("pipeline", "build", "duts", "--root", ".").refused("DUTS-TR/DUTS-TR-Image")
     run("pipeline", *own_folders("stills", stills), "--depth-from", stills / "depth").succeeded()
     run("pipeline", *own_folders("videos", videos), "--flow-model", "dis").succeeded()

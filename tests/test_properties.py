@@ -19,9 +19,9 @@ from pipeline.report.card import dataset_card
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.reader import ShardReader, ShardSet
 from pipeline.shardset.schema import SampleInfo, sample_key
-from pipeline.shardset.stores import LocalStore
+from pipeline.shardset.storage.stores import LocalStore
 from pipeline.shardset.verify import verify_shards
-from pipeline.shardset.writer import Sample, ShardSlot, write_shard
+from pipeline.shardset.writer import EncodedSample, ShardSlot, write_shard
 from streams import read_everything, stream_of
 
 names = st.text(st.characters(codec="utf-8", exclude_characters="/\\\0"), min_size=1, max_size=300)
@@ -37,7 +37,7 @@ def test_an_index_finds_what_tar_finds_for_any_names_and_sizes(samples):
     facts = {"width": 1, "height": 1, "split": None, "video": None, "frame": None, "motion": {}}
     with tempfile.TemporaryDirectory() as name:
         written = [
-            Sample(SampleInfo(source=s, **facts), held, "0" * 64, False) for s, held in samples.items()
+            EncodedSample(SampleInfo(source=s, **facts), held, "0" * 64, False) for s, held in samples.items()
         ]
         shard = write_shard(ShardSlot(folder := Path(name), folder, 0, "0" * 64), written)
         reader = ShardReader(LocalStore(folder), shard)

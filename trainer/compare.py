@@ -1,61 +1,57 @@
 """The command `python -m trainer.compare`."""
 
-from argparse import ArgumentParser
+from types import SimpleNamespace
+from typing import Any
 
-from pipeline import cli
+import click
+from click import IntRange, option
+
+from pipeline.common import cli
+from pipeline.common.console import printable
+from pipeline.common.files import refuse_used
+from pipeline.shardset.reader import ShardSet
+from pipeline.shardset.storage.cache import Cache
 
 
-def main() -> None:
-    parser = _parser()
-    arguments = parser.parse_args()
-    if arguments.checkpoint and (arguments.backbone or arguments.backbone_weights or arguments.size):
-        parser.error("--checkpoint has its own encoders; leave out --backbone, --backbone-weights and --size")
-    cli.refuse_used(arguments.out)
+@click.command("compare", context_settings=cli.SETTINGS)
+@click.argument("sets", nargs=2, metavar="SET SET")
+@cli.out_option
+@option("--samples", type=IntRange(2, 5000), default=1000, help="Of each set.")
+@option("--seed", type=IntRange(0, 2**32 - 1), default=0)
+@option("--backbone", metavar="NAME", show_default="mit-b2", help="The pretrained encoder, as for fit.")
+@option("--backbone-weights", type=cli.path, metavar="FILE|DIR", help="In place of the hub's weights.")
+@option("--size", type=IntRange(64, 4096), show_default="224", help="Side of the encoder's input.")
+@option("--checkpoint", type=cli.path, metavar="RUN|FILE.pth", help="Use a trained network's encoders.")
+@cli.cache_options
+@cli.hardware_options
+def main(**options: Any) -> None:
+    """Shows and measures how two sets differ.
+
+    It shows their flow for the same frames, and plots their images' and flows' features by t-SNE: Figures 7
+    and 8 of the DepthFlow paper.
+    """
+    flags = SimpleNamespace(**options)
+    if flags.checkpoint and (flags.backbone or flags.backbone_weights or flags.size):
+        raise click.UsageError(
+            "--checkpoint has its own encoders; leave out --backbone, --backbone-weights and --size"
+        )
+    refuse_used(flags.out)
+    cache = Cache.of(flags.cache_dir, flags.cache_size)
+    sets = [ShardSet(location, cache) for location in flags.sets]
 
     # Imported late, so that --help and a wrong path do not wait for torch.
-    from pipeline.shardset.cache import Cache
-    from pipeline.shardset.reader import ShardSet
+    from trainer.experiments.comparison.features import Encoders
+    from trainer.experiments.comparison.findings import compare_sets
+    from trainer.runtime.hardware import Hardware
 
-    cache = Cache.of(arguments.cache_dir, arguments.cache_size)
-    sets = [ShardSet(location, cache) for location in (arguments.a, arguments.b)]
-
-    from trainer.comparison.features import Encoders
-    from trainer.comparison.findings import compare_sets
-    from trainer.hardware import Hardware
-
-    hardware = Hardware.choose(arguments.device, arguments.workers, arguments.precision)
-    if arguments.checkpoint:
-        encoders = Encoders.of_checkpoint(arguments.checkpoint)
+    hardware = Hardware.choose(flags.device, flags.workers, flags.precision)
+    if flags.checkpoint:
+        encoders = Encoders.of_checkpoint(flags.checkpoint)
     else:
-        encoders = Encoders.pretrained(arguments.backbone, arguments.backbone_weights, arguments.size)
-    findings = compare_sets(
-        sets, encoders, hardware, arguments.out, samples=arguments.samples, seed=arguments.seed
-    )
-    print(cli.printable(str(findings)))
-    print(f"Wrote flows.png, features.png and comparison.json to {arguments.out}.")
-
-
-def _parser() -> ArgumentParser:
-    parser = cli.Parser(
-        "python -m trainer.compare",
-        description="Shows two sets' flow for the same frames, plots their images' and flows' features by "
-        "t-SNE, and measures how far apart they lie: Figures 7 and 8 of the DepthFlow paper.",
-    )
-    add = parser.add_argument
-    add("a", metavar="SET", help="a folder or a URL")
-    add("b", metavar="SET")
-    add("--out", type=cli.path, required=True, metavar="DIR", help="a new folder")
-    add("--samples", type=cli.at_least(2, 5000), default=1000, metavar="N", help="of each (default: 1000)")
-    add("--seed", type=cli.at_least(0, 2**32 - 1), default=0, metavar="N")
-
-    add = parser.add_argument_group("encoders").add_argument
-    add("--backbone", metavar="NAME", help="pretrained, as for trainer.fit (default: mit-b2)")
-    add("--backbone-weights", type=cli.path, metavar="FILE|DIR", help="in place of the hub's")
-    add("--size", type=cli.at_least(64, 4096), metavar="N", help="side of its input (default: 224)")
-    add("--checkpoint", type=cli.path, metavar="RUN|FILE.pth", help="instead, a trained network's two")
-    cli.add_cache_arguments(parser)
-    cli.add_hardware_arguments(parser)
-    return parser
+        encoders = Encoders.pretrained(flags.backbone, flags.backbone_weights, flags.size)
+    findings = compare_sets(sets, encoders, hardware, flags.out, samples=flags.samples, seed=flags.seed)
+    print(printable(str(findings)))
+    print(f"Wrote flows.png, features.png and comparison.json to {flags.out}.")
 
 
 if __name__ == "__main__":

@@ -1,72 +1,92 @@
 """The command `python -m trainer.fit`."""
 
 import sys
-from argparse import ArgumentParser
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
-from pipeline import cli
-from trainer.training.flags import add_training_arguments
+import click
+from click import Choice, IntRange, option
+
+from pipeline.common import cli
+from pipeline.common.console import printable
+from pipeline.shardset.reader import ShardSet
+from pipeline.shardset.storage.cache import Cache
+from trainer.training.recipe import resolve_recipe, shown_default
 
 
-def main() -> None:
-    arguments = _parser().parse_args()
+def _setting(flag: str, **details: Any) -> cli.Decorator:
+    """An option that overrides the recipe's key of the same name."""
+    key = flag.partition("/")[0].removeprefix("--").replace("-", "_")
+    return option(flag, default=None, show_default=shown_default(key), **details)
+
+
+@click.command("fit", context_settings=cli.SETTINGS)
+@option("--shards", multiple=True, required=True, metavar="SET", help="May be given several times.")
+@cli.weights_option
+@_setting(
+    "--still-flow", type=Choice(["stored", "fresh", "image"]), help="Fresh is drawn anew at each visit."
+)
+@_setting("--schedule", type=Choice(["weighted", "joint", "sequential"]), help="How the parts are mixed.")
+@option("--val-shards", metavar="SET", help="Score on this set at each checkpoint.")
+@option("--allow-overlap", is_flag=True, help="Let --val-shards hold training videos.")
+@option("--model", metavar="depthflow|tsanet", show_default="depthflow")
+@option("--init", type=cli.path, metavar="RUN|FILE.pth", help="Start from this checkpoint's network.")
+@_setting("--backbone", metavar="NAME", help="mit-b0, mit-b1, mit-b2, or a timm model such as resnet18.")
+@option("--backbone-weights", type=cli.path, metavar="FILE|DIR", help="In place of the hub's weights.")
+@_setting("--pretrained/--no-pretrained", help="Without, the encoders start from random weights.")
+@_setting("--size", type=IntRange(64), help="Side of the square input.")
+@_setting("--width", type=cli.POSITIVE, help="Channels in the decoder.")
+@_setting("--taf/--no-taf", help="TSANet's Temporal Alignment Fusion.")
+@_setting("--sad/--no-sad", help="TSANet's Scale Alignment Decoder.")
+@option("--recipe", metavar="NAME|FILE.toml", help="depthflow-pretrain, depthflow, tsanet, or your own.")
+@_setting("--steps", type=cli.POSITIVE)
+@_setting("--batch-size", type=cli.POSITIVE, help="Samples a step, over all ranks.")
+@option("--micro-batch", type=cli.POSITIVE, help="Accumulate gradients over micro-batches of this size.")
+@_setting("--freeze-batch-norm/--no-freeze-batch-norm", help="Keep batch norm's running statistics.")
+@_setting("--lr", type=float, help="Adam's learning rate.")
+@_setting("--seed", type=IntRange(0))
+@_setting("--average/--no-average", help="Save a moving average of the weights.")
+@option("--compile/--no-compile", "compiled", default=None, show_default="for long runs on a GPU")
+@_setting("--save-every", type=cli.POSITIVE, help="Steps between checkpoints.")
+@option("--out", type=cli.path, metavar="RUN", show_default="runs/MODEL-SET")
+@cli.cache_options
+@cli.hardware_options
+def main(**options: Any) -> None:
+    """Trains a network on shard sets.
+
+    Each setting comes from its flag, else from the recipe; a model's default recipe is its paper's last
+    stage. The same command again resumes the run. For several GPUs, start it with torchrun.
+    """
+    flags = SimpleNamespace(**options)
+    cache = Cache.of(flags.cache_dir, flags.cache_size)
+    sets = [ShardSet(location, cache) for location in flags.shards]
+    held_out = ShardSet(flags.val_shards, cache) if flags.val_shards else None
 
     # Imported late, so that --help and a wrong path do not wait for torch.
-    from pipeline.shardset.cache import Cache
-    from pipeline.shardset.reader import ShardSet
-
-    cache = Cache.of(arguments.cache_dir, arguments.cache_size)
-    sets = [ShardSet(location, cache) for location in arguments.shards]
-    held_out = ShardSet(arguments.val_shards, cache) if arguments.val_shards else None
-
-    from trainer.hardware import Hardware
-    from trainer.team import Team
-    from trainer.training.folder import RunFolder
+    from trainer.runtime.distributed import Distributed
+    from trainer.runtime.hardware import Hardware
+    from trainer.training.initial_weights import InitialWeights
     from trainer.training.plan import plan_run
-    from trainer.training.recipe import resolve_recipe
     from trainer.training.run import fit
-    from trainer.training.start import Start
+    from trainer.training.run_folder import RunFolder
 
-    start = Start.given(arguments.init, arguments.backbone_weights)
-    recipe = resolve_recipe(
-        arguments.recipe, vars(arguments), start.init.architecture if start.init else None
-    )
+    start = InitialWeights.given(flags.init, flags.backbone_weights)
+    recipe = resolve_recipe(flags.recipe, options, start.init.architecture if start.init else None)
     name = "+".join(shard_set.store.name for shard_set in sets)
-    folder = RunFolder(arguments.out or Path("runs", f"{recipe.model}-{name}"))
-    team = Team.from_environment()
-    hardware = Hardware.choose(
-        arguments.device,
-        arguments.workers,
-        arguments.precision,
-        process=team.local_rank,
-        processes=team.local_size,
-    )
-    with team.connected(hardware.device):
-        plan = plan_run(sets, arguments.weights, recipe, start, folder, team)
-        if team.leads:
-            processes = f"; {team.size} processes" if team.size > 1 else ""
-            print(cli.printable(f"{plan}\nDevice: {hardware}{processes}"), flush=True)
+    folder = RunFolder(flags.out or Path("runs", f"{recipe.model}-{name}"))
+    dist = Distributed.from_environment()
+    hardware = Hardware.choose(flags.device, flags.workers, flags.precision, dist)
+    with dist.connected(hardware.device):
+        plan = plan_run(sets, flags.weights, recipe, start, folder, dist)
+        if dist.is_main:
+            processes = f"; {dist.world_size} processes" if dist.world_size > 1 else ""
+            print(printable(f"{plan}\nDevice: {hardware}{processes}"), flush=True)
         status = fit(
-            plan,
-            hardware,
-            team,
-            held_out=held_out,
-            allow_overlap=arguments.allow_overlap,
-            compiled=arguments.compile,
+            plan, hardware, dist, held_out, allow_overlap=flags.allow_overlap, compiled=flags.compiled
         )
     if status:
         sys.exit(status)
-
-
-def _parser() -> ArgumentParser:
-    parser = cli.Parser(
-        "python -m trainer.fit",
-        description="Trains a network on shard sets. Each setting comes from its flag, else from the recipe; "
-        "a model's default recipe is its paper's last stage. The same command again resumes the run. "
-        "For several processes: torchrun --nproc-per-node N -m trainer.fit",
-    )
-    add_training_arguments(parser)
-    return parser
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Status, Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
-from pipeline.compute.devices import describe_gpu
-from pipeline.errors import UserError
+from pipeline.common.devices import describe_gpu
+from pipeline.common.errors import UserError
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
@@ -34,11 +34,12 @@ _LOCAL_CONFIG = {
 
 
 def free_memory() -> int:
+    """Returns the bytes that this machine, or its container, has free."""
     return int(min(MEMORY_LIMIT, psutil.virtual_memory().available))
 
 
 def count_workers(devices: list[str], memory_each: int) -> int:
-    """One for each core, or several for each GPU, as far as memory allows."""
+    """Returns the default number: one for each core or several for each GPU, as far as memory allows."""
     fitting = free_memory() // memory_each
     if devices == ["cpu"]:
         return int(max(min(CPU_COUNT, fitting), 1))
@@ -53,6 +54,7 @@ def count_workers(devices: list[str], memory_each: int) -> int:
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[Client]:
+    """Starts single-threaded worker processes on loopback, and yields their client."""
     with dask.config.set(_LOCAL_CONFIG), ExitStack() as stack:
         with _children_deaf_to_ctrl_c():
             cluster = LocalCluster(
@@ -83,6 +85,7 @@ def _children_deaf_to_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def joined_cluster(address: str) -> Iterator[Client]:
+    """Yields a client of the scheduler at this address."""
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):

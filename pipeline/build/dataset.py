@@ -6,16 +6,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.build.choice import applicable, choose_maker
 from pipeline.build.distribute import fill_shards
 from pipeline.build.fill import ShardJob
 from pipeline.build.options import SHARD_SIZES, BuildOptions
 from pipeline.build.plan import describe_videos, hash_inputs, plan_shards, shard_fingerprint
 from pipeline.build.video_files import add_video_files
-from pipeline.cli import note
-from pipeline.errors import UserError, some_of
+from pipeline.common.console import note
+from pipeline.common.errors import UserError, some_of
+from pipeline.flow.methods import choose_method
 from pipeline.report.card import dataset_card
-from pipeline.shardset.output import Output, claim
+from pipeline.shardset.limits import MAX_SHARD_SAMPLES
+from pipeline.shardset.output import OutputFolder, claim
 from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard
 from pipeline.sources.folders import DEPTH_MAPS, Folder
 from pipeline.sources.items import Inventory
@@ -27,21 +28,24 @@ from pipeline.sources.roots import Location
 def build_dataset(
     name: str, dataset: Description, locations: Sequence[Location], out: Path, options: BuildOptions
 ) -> Listing:
-    options = applicable(_with_own_flow(options, locations), dataset.kind)
+    """Builds the shards that `out` lacks, publishes the set, and returns its listing."""
+    options = _with_own_flow(options, locations).applied_to(dataset.kind)
+    shard_size = options.shard_size or SHARD_SIZES[dataset.kind]
+    if shard_size > MAX_SHARD_SAMPLES:
+        raise UserError(f"--shard-size {shard_size} is over the limit of {MAX_SHARD_SAMPLES:,}.")
     given = filter(None, [options.depth_from, options.flow_from])
-    inventory = take_inventory(dataset, locations, without=[out, *given])
+    inventory = take_inventory(dataset, locations, options.mask_encoding, without=[out, *given])
     if not inventory.video_files:
         _check_files(inventory, options)
-    maker = choose_maker(options)
+    method = choose_method(options)
     mask_encoding = options.mask_encoding or dataset.mask_encoding
-    shard_size = options.shard_size or SHARD_SIZES[dataset.kind]
     origin = Origin(
         dataset=dataset.dataset,
         split=dataset.split,
         credit=dataset.credit,
         terms=dataset.terms,
         protocol=dataset.protocol,
-        estimator=maker.record(),
+        estimator=method.record(),
         settings={"mask_encoding": mask_encoding, "shard_size": shard_size},
         seed=options.seed,
     )
@@ -51,12 +55,12 @@ def build_dataset(
             stack.callback(shutil.rmtree, output.scratch / "frames", ignore_errors=True)
             add_video_files(inventory, output.scratch / "frames", options.first_frame)
             _check_files(inventory, options)
-        hashes = hash_inputs(inventory, maker)
+        hashes = hash_inputs(inventory, method)
         output.refuse_other_images(name, set(hashes.values()))
         jobs = []
         for number, items in enumerate(plan_shards(dataset.kind, inventory.items, shard_size)):
-            slot = output.slot(name, number, shard_fingerprint(number, items, origin, maker, hashes))
-            jobs.append(ShardJob(slot, items, maker, mask_encoding))
+            slot = output.slot(name, number, shard_fingerprint(number, items, origin, method, hashes))
+            jobs.append(ShardJob(slot, items, method, options.seed))
         shards = _finish(name, jobs, output, options)
         _check_contents(shards, options)
 
@@ -81,8 +85,6 @@ def _with_own_flow(options: BuildOptions, locations: Sequence[Location]) -> Buil
 
 
 def _check_files(inventory: Inventory, options: BuildOptions) -> None:
-    if options.mask_encoding:
-        inventory.items = [replace(item, reading=None) for item in inventory.items]
     if options.depth_from:
         inventory.items = with_companions(
             inventory.items, Folder(options.depth_from, DEPTH_MAPS), "depth map"
@@ -97,7 +99,7 @@ def _check_files(inventory: Inventory, options: BuildOptions) -> None:
     )
 
 
-def _refuse_other_settings(output: Output, name: str, origin: Origin) -> None:
+def _refuse_other_settings(output: OutputFolder, name: str, origin: Origin) -> None:
     if not output.parts:
         return
     if (names := [part.name for part in output.parts]) != [name]:
@@ -117,7 +119,7 @@ def _brief(setting: object) -> str:
     return text[:12] if len(text) == 64 else text  # a hash
 
 
-def _finish(name: str, jobs: list[ShardJob], output: Output, options: BuildOptions) -> list[Shard]:
+def _finish(name: str, jobs: list[ShardJob], output: OutputFolder, options: BuildOptions) -> list[Shard]:
     finished = [output.finished(job.slot) for job in jobs]
     missing = [job for job, shard in zip(jobs, finished, strict=True) if shard is None]
     samples = sum(len(job.items) for job in jobs)
@@ -129,7 +131,7 @@ def _finish(name: str, jobs: list[ShardJob], output: Output, options: BuildOptio
 def _check_contents(shards: list[Shard], options: BuildOptions) -> None:
     _settle_faults([f"{bad.source}: {bad.reason}" for shard in shards for bad in shard.skipped], options)
     if not any(shard.labelled for shard in shards):
-        raise UserError("No labelled sample is left. Mend the files named above.")
+        raise UserError("No labelled sample is left. Fix the files named above.")
     if all(shard.empty_masks == shard.labelled for shard in shards):
         raise UserError("Every mask is empty. Check the masks, or give another --mask-encoding.")
 
@@ -142,6 +144,6 @@ def _settle_faults(faults: list[str], options: BuildOptions) -> None:
     if not options.skip_bad:
         raise UserError(
             f"Samples that cannot be used, named above: {len(faults):,}. "
-            "Mend them and run this again, or add --skip-bad to leave them out."
+            "Fix them and run this again, or add --skip-bad to leave them out."
         )
     note(f"Samples left out, named above and in the listing: {len(faults):,}.")

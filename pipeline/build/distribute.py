@@ -10,9 +10,10 @@ from tqdm import tqdm
 from pipeline.build.cluster import count_workers, joined_cluster, local_cluster
 from pipeline.build.fill import ShardJob, fill_shard
 from pipeline.build.options import BuildOptions
-from pipeline.cli import note, progress_bar, quieten_pillow
-from pipeline.compute.devices import find_devices
-from pipeline.errors import UserError, is_out_of_memory
+from pipeline.common.cli import quieten_pillow
+from pipeline.common.console import note, progress_bar
+from pipeline.common.devices import find_devices
+from pipeline.common.errors import UserError, is_out_of_memory
 from pipeline.estimators.protocols import GB
 from pipeline.shardset.schema import Shard
 from pipeline.sources.pictures import count_pixels
@@ -23,8 +24,8 @@ _LESS_MEMORY = "Use fewer --workers, or for video a smaller --flow-max-side. Fin
 
 
 def fill_shards(jobs: Sequence[ShardJob], options: BuildOptions) -> list[Shard]:
-    """The shards of these jobs, in the jobs' order."""
-    uses_gpu = jobs[0].maker.uses_gpu
+    """Runs the jobs on Dask, and returns their shards in order."""
+    uses_gpu = jobs[0].method.model and jobs[0].method.model.uses_gpu
     if options.device.startswith("cuda") and not uses_gpu:
         note("This build has no model that can use a GPU, so it runs on the CPU.")
     device = options.device if uses_gpu else "cpu"
@@ -64,7 +65,7 @@ def _memory_of_a_worker(jobs: Sequence[ShardJob]) -> int:
     # One frame speaks for its video, and one still for its shard.
     probes = {(job.slot.number, item.video): item.image for job in jobs for item in job.items}
     pixels = max(map(count_pixels, probes.values()))
-    return GB // 2 + _BYTES_A_PIXEL * pixels + jobs[0].maker.memory(pixels)
+    return GB // 2 + _BYTES_A_PIXEL * pixels + jobs[0].method.memory(pixels)
 
 
 def _fill_on_worker(job: ShardJob, device: str, gpu_share: float, topic: str) -> Shard:

@@ -1,35 +1,43 @@
 """Fills one shard. This is a build's unit of work, and it knows nothing of Dask."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.build.encoding import png, upright_jpeg
-from pipeline.build.motions import Motion, MotionMaker
+from pipeline.build.encoding import encode_flow, png, upright_jpeg
+from pipeline.common.threads import in_threads
+from pipeline.estimators.protocols import ModelSource
+from pipeline.flow.frames import Flow, InputFrame, Neighbours
+from pipeline.flow.methods import FlowMethod
+from pipeline.motion import MotionParams
 from pipeline.shardset.schema import IMAGE, MASK, SampleInfo, Shard, Skipped
-from pipeline.shardset.threads import in_threads
-from pipeline.shardset.writer import Sample, ShardSlot, write_shard
+from pipeline.shardset.writer import EncodedSample, ShardSlot, write_shard
 from pipeline.sources.folders import portable
 from pipeline.sources.items import Item
-from pipeline.sources.masks import Encoding, Mask, MaskReading, read_mask
+from pipeline.sources.labels.mask_files import Mask
 from pipeline.sources.pictures import BadFile, Picture
 
 _REPORT_SECONDS = 0.2
+_LOADING = threading.Lock()  # a worker that someone else started may have several threads
 
 
 @dataclass(frozen=True)
 class ShardJob:
+    """All that a worker needs to fill one shard."""
+
     slot: ShardSlot
     items: list[Item]
-    maker: MotionMaker[Any, Any]
-    mask_encoding: Encoding
+    method: FlowMethod
+    seed: int
 
 
-class _Read(NamedTuple):
+class _Decoded(NamedTuple):
     item: Item
     image: Picture
     mask: Mask | None
@@ -40,38 +48,24 @@ def fill_shard(job: ShardJob, device: str, on_progress: Callable[[int], object])
     return write_shard(job.slot, _samples(job, device, on_progress))
 
 
-def skipped(item: Item, fault: BadFile) -> Skipped:
-    """Names a file by the end of its path, since a listing holds no absolute one."""
-    if fault.path == item.image:
-        return Skipped(source=item.source, reason=f"the image {fault.reason}")
-    role = "mask" if fault.path == item.mask else "folder" if fault.path == item.image.parent else "file"
-    return Skipped(source=item.source, reason=f"its {role} {portable(fault.path.name)} {fault.reason}")
-
-
-def _samples(job: ShardJob, device: str, on_progress: Callable[[int], object]) -> Iterator[Sample | Skipped]:
+def _samples(
+    job: ShardJob, device: str, on_progress: Callable[[int], object]
+) -> Iterator[EncodedSample | Skipped]:
     # Threads decode and encode while a GPU works. On a CPU, other workers have the other cores.
     each: Callable[..., Iterator[Any]] = map if device == "cpu" else in_threads
     faults: list[Skipped] = []
 
-    def read(item: Item) -> tuple[_Read, Any] | Skipped:
-        try:
-            return _read(item, job)
-        except BadFile as fault:
-            return skipped(item, fault)
-
-    def usable() -> Iterator[tuple[_Read, Any]]:
-        for outcome in each(read, job.items):
+    def usable() -> Iterator[tuple[_Decoded, Any]]:
+        for outcome in each(lambda item: _decode(item, job), job.items):
             if isinstance(outcome, Skipped):
                 faults.append(outcome)
             else:
                 yield outcome
 
-    def encode(estimated: tuple[_Read, Any]) -> Sample:
-        files, output = estimated
-        return _sample(files, job.maker.encode(files.item, output))
-
+    with _LOADING:
+        model = job.method.model and _load_once(job.method.model, device)
     reported, since = 0, time.monotonic()
-    for done, sample in enumerate(each(encode, job.maker.estimate(usable(), device)), 1):
+    for done, sample in enumerate(each(_encode, job.method.estimate(model, usable(), device)), 1):
         yield sample
         if time.monotonic() - since > _REPORT_SECONDS:
             on_progress(done - reported)
@@ -80,22 +74,46 @@ def _samples(job: ShardJob, device: str, on_progress: Callable[[int], object]) -
     on_progress(len(job.items) - reported)
 
 
-def _read(item: Item, job: ShardJob) -> tuple[_Read, Any]:
-    if item.fault:
-        raise item.fault
-    image = item.read(item.image)
-    mask = None
-    if item.mask:
-        mask = image.line_up(read_mask(item.mask, *item.reading or MaskReading(job.mask_encoding)))
-        (width, height), (mask_height, mask_width) = image.image.size, mask.shape
-        if (mask_width, mask_height) != (width, height):
-            raise BadFile(item.mask, f"is {mask_width}x{mask_height}, but the image is {width}x{height}")
-    return _Read(item, image, mask), job.maker.read(item, image)
+@lru_cache(maxsize=1)
+def _load_once(source: ModelSource[Any], device: str) -> Any:
+    return source.load(device)
 
 
-def _sample(read: _Read, motion: Motion) -> Sample:
-    item, image, mask = read
-    pictures = {IMAGE: upright_jpeg(image), **motion.pictures}
+def _decode(item: Item, job: ShardJob) -> tuple[_Decoded, Any] | Skipped:
+    try:
+        if item.fault:
+            raise item.fault
+        image = item.read(item.image)
+        decoded = _Decoded(item, image, item.label.mask(image) if item.label else None)
+        frame = InputFrame(
+            item.name, image.rgb(), image, item.companion, MotionParams.for_source(job.seed, item.source)
+        )
+        return decoded, job.method.prepare(frame, _neighbours(item))
+    except BadFile as fault:
+        return _skipped(item, fault)
+
+
+def _neighbours(item: Item) -> Neighbours:
+    """Reads each only when it is asked for."""
+    for step, path in item.neighbours:
+        try:
+            yield step, InputFrame(path.name, item.read(path).rgb())
+        except BadFile:
+            yield step, None
+
+
+def _skipped(item: Item, fault: BadFile) -> Skipped:
+    """Names a file by the end of its path, since a listing holds no absolute one."""
+    if fault.path == item.image:
+        return Skipped(source=item.source, reason=f"the image {fault.reason}")
+    role = {item.image.parent: "folder", item.label and item.label.path: "mask"}.get(fault.path, "file")
+    return Skipped(source=item.source, reason=f"its {role} {portable(fault.path.name)} {fault.reason}")
+
+
+def _encode(estimated: tuple[_Decoded, Flow]) -> EncodedSample:
+    (item, image, mask), flow = estimated
+    pictures, motion = encode_flow(flow, image.image.size)
+    pictures[IMAGE] = upright_jpeg(image)
     if mask is not None:
         pictures[MASK] = png(mask * np.uint8(255))
     info = SampleInfo(
@@ -105,7 +123,7 @@ def _sample(read: _Read, motion: Motion) -> Sample:
         split=item.split,
         video=item.video,
         frame=item.frame,
-        motion=motion.facts,
+        motion=motion,
     )
     content = hashlib.sha256(image.data).hexdigest()
-    return Sample(info, pictures, content, empty_mask=mask is not None and not mask.any())
+    return EncodedSample(info, pictures, content, empty_mask=mask is not None and not mask.any())

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any
 
-from pipeline.build.motions import MotionMaker
-from pipeline.shardset.files import sha256_of
+from pipeline.common.files import sha256_of
+from pipeline.flow.methods import EstimatedFlow, FlowMethod
 from pipeline.shardset.schema import Kind, Origin, Video
 from pipeline.sources.items import Inventory, Item
 
@@ -17,6 +16,7 @@ Hashes = Mapping[Path, str]
 
 
 def plan_shards(kind: Kind, items: Sequence[Item], shard_size: int) -> list[list[Item]]:
+    """Groups samples into shards: stills in a fixed shuffle, and videos whole where they fit."""
     if kind == "stills":
         # Sorted names would group DUTS by class.
         return _cut(sorted(items, key=lambda item: hashlib.sha256(item.source.encode()).digest()), shard_size)
@@ -30,22 +30,23 @@ def plan_shards(kind: Kind, items: Sequence[Item], shard_size: int) -> list[list
     return shards
 
 
-def hash_inputs(inventory: Inventory, maker: MotionMaker[Any, Any]) -> Hashes:
-    files = {file for item in inventory.items for file in _files(item, maker)}
-    files.update(*(footage.files for footage in inventory.videos.values()))
+def hash_inputs(inventory: Inventory, method: FlowMethod) -> Hashes:
+    """Returns the SHA-256 of every file that the build reads."""
+    files = {file for item in inventory.items for file in _files(item, method)}
+    files.update(*(video.files for video in inventory.videos.values()))
     with ThreadPool() as pool:  # in chunks: `in_threads` makes a future for each file, which triples the time
         return dict(zip(files, pool.map(_content, files), strict=True))
 
 
 def shard_fingerprint(
-    number: int, items: Iterable[Item], origin: Origin, maker: MotionMaker[Any, Any], hashes: Hashes
+    number: int, items: Iterable[Item], origin: Origin, method: FlowMethod, hashes: Hashes
 ) -> str:
-    """Changes with the settings and with the content of any file that the shard reads, never with paths."""
+    """Hashes a shard's settings and the content of each file that it reads, but no path."""
     samples = [
         [
             [item.source, item.split, item.video, item.frame, item.fault and item.fault.reason],
-            [hashes[file] for file in _files(item, maker)],
-            *filter(None, [item.reading]),
+            [hashes[file] for file in _files(item, method)],
+            *filter(None, [item.label and item.label.settings]),
         ]
         for item in items
     ]
@@ -55,7 +56,7 @@ def shard_fingerprint(
 
 
 def describe_videos(inventory: Inventory, hashes: Hashes) -> list[Video]:
-    """A video's fingerprint comes from its frames alone, so that other names or masks do not hide it."""
+    """Lists the videos, fingerprinted by their frames alone, so that other names or masks hide nothing."""
     return [
         Video(
             name=name,
@@ -70,8 +71,11 @@ def _cut(items: list[Item], size: int) -> list[list[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _files(item: Item, maker: MotionMaker[Any, Any]) -> list[Path]:
-    return [item.image, *filter(None, [item.mask, item.sized_like]), *maker.files(item)]
+def _files(item: Item, method: FlowMethod) -> list[Path]:
+    for_flow = (
+        [path for _, path in item.neighbours] if isinstance(method, EstimatedFlow) else [item.companion]
+    )
+    return [item.image, *filter(None, [item.label.path if item.label else None, item.sized_like, *for_flow])]
 
 
 def _content(file: Path) -> str:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-from pipeline.build.choice import choose_maker
 from pipeline.build.dataset import build_dataset
-from pipeline.build.options import USER_FLOW_MAX_SIDE, BuildOptions
-from pipeline.cli import note, printable
-from pipeline.errors import UserError
+from pipeline.build.options import BuildOptions
+from pipeline.common.console import note, printable
+from pipeline.common.errors import UserError
+from pipeline.flow.methods import choose_method
 from pipeline.report.card import dataset_card
 from pipeline.shardset.mix import combine, estimator_notes, write_mix
 from pipeline.shardset.reader import ShardSet
@@ -45,6 +45,7 @@ def build(target: str, options: BuildOptions) -> None:
 
 
 def mix(sets: Sequence[str | Path], weights: Sequence[Fraction] | None, out: Path) -> None:
+    """Writes the mix of complete sets, and prints what it holds."""
     if len(sets) < 2:
         raise UserError("A mix takes two sets or more.")
     _announce(out, write_mix(combine(list(map(ShardSet, sets)), weights), out, dataset_card))
@@ -53,9 +54,7 @@ def mix(sets: Sequence[str | Path], weights: Sequence[Fraction] | None, out: Pat
 def _build_own_folders(kind: Kind, out: Path, options: BuildOptions) -> None:
     if not options.images or not options.masks or options.root:
         raise UserError(f"`build {kind}` takes --images DIR and --masks DIR, and no --root.")
-    location = Location(options.images, options.masks)
-    if options.flow_max_side is None:
-        options = replace(options, flow_max_side=USER_FLOW_MAX_SIDE)
+    location, options = Location(options.images, options.masks), options.for_own_files()
     _announce(out, build_dataset(kind, Description(dataset=kind, kind=kind), [location], out, options))
 
 
@@ -94,7 +93,7 @@ def _download_if_missing(datasets: Sequence[tuple[DatasetManifest, Path]], optio
         (manifest, root) for manifest, root in datasets if manifest.archives and not any(root.glob("*"))
     ]
     for manifest, _ in missing:  # a model that cannot be had is reported first
-        choose_maker(replace(options, motion=options.motion_for(manifest.kind)))
+        choose_method(replace(options, motion=options.motion_for(manifest.kind)))
     for manifest, root in missing:
         download(manifest, root)
 

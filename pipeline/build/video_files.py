@@ -4,15 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pipeline.build.encoding import jpeg
-from pipeline.cli import note
-from pipeline.errors import UserError
-from pipeline.sources.items import Footage, Inventory, Item, VideoFile, frames_to_keep
+from pipeline.common.console import note
+from pipeline.common.errors import UserError
+from pipeline.sources.items import Inventory, Item, VideoFile, VideoSource, frames_to_keep
 from pipeline.sources.videos import read_video
 
 _AT_ONCE = 4
 
 
 def add_video_files(inventory: Inventory, scratch: Path, first_frame: int | None) -> None:
+    """Decodes the inventory's video files into `scratch`, and adds their frames to it."""
     videos = inventory.video_files
     folders = [scratch / str(number) for number in range(len(videos))]
     note(f"Video files to decode: {len(videos):,}.")
@@ -25,18 +26,18 @@ def add_video_files(inventory: Inventory, scratch: Path, first_frame: int | None
                     name=f"{video.video}/{first + index:05d}",
                     split=None,
                     image=folder / f"{index}.jpg",
-                    mask=video.masks.get(first + index),
+                    label=video.labels.get(first + index),
                 )
                 for index in range(count)
             ]
-            inventory.videos[video.video] = Footage(count, [video.path])
+            inventory.videos[video.video] = VideoSource(count, [video.path])
             inventory.items += frames_to_keep(video.video, frames)
 
 
 def _decode(video: VideoFile, folder: Path) -> int:
     """Gives the number of frames."""
     # Labelled frames, their neighbours and those neighbours' own, whether masks count from 0 or from 1.
-    needed = {number + step for number in video.masks for step in range(-3, 3)}
+    needed = {number + step for number in video.labels for step in range(-3, 3)}
     folder.mkdir(parents=True, exist_ok=True)
     count = 0
     for rgb in read_video(video.path):
@@ -47,7 +48,7 @@ def _decode(video: VideoFile, folder: Path) -> int:
 
 
 def _first_number(video: VideoFile, count: int, given: int | None) -> int:
-    least, most = min(video.masks), max(video.masks)
+    least, most = min(video.labels), max(video.labels)
     fitting = [
         first for first in (0, 1) if given in (None, first) and first <= least and most < first + count
     ]

@@ -32,8 +32,10 @@ FLOW_MODELS: dict[str, Callable[[str | None], ModelSource[FlowModel]]] = {
 
 
 def depth_model(name_or_folder: str | None) -> ModelSource[DepthModel]:
+    """Finds a depth model's files, and downloads them if need be. None is the default model."""
     return locate_depth_model(name_or_folder or DEFAULT_DEPTH_MODEL, DEPTH_RUNTIMES)
 
 
 def flow_model(name: str | None, weights: str | None) -> ModelSource[FlowModel]:
+    """Finds a flow model's weights, and downloads them if need be. None is the default."""
     return FLOW_MODELS[name or DEFAULT_FLOW_MODEL](weights)

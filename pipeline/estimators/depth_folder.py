@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeline.errors import UserError, first_line, is_out_of_memory
+from pipeline.common.errors import UserError, first_line, is_out_of_memory
+from pipeline.common.files import is_system_file, sha256_of
+from pipeline.common.weights import WEIGHT_FILES, fetch_from_hub
 from pipeline.estimators.protocols import GB, DepthModel, Rgb
-from pipeline.shardset.files import is_system_file, sha256_of
 from pipeline.shardset.schema import Estimator
-from pipeline.weights import WEIGHT_FILES, fetch_from_hub
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,6 +25,8 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class DepthFolder(ABC):
+    """A `ModelSource` of depth. Each subclass runs one kind of weights file."""
+
     name: str
     folder: Path
     weights: tuple[Path, ...]
@@ -36,7 +38,7 @@ class DepthFolder(ABC):
 
     @abstractmethod
     def network(self, device: str) -> Callable[["Tensor"], Any]:
-        """From preprocessed images [B, 3, h, w] to an output with `predicted_depth`."""
+        """Loads a function from preprocessed images [B, 3, h, w] to an output with `predicted_depth`."""
 
     def record(self) -> Estimator:
         return Estimator(kind="depth", name=self.name, sha256=self.sha256)
@@ -73,11 +75,11 @@ class _Batched:
     def __call__(self, images: Sequence[Rgb], /) -> list["Tensor"]:
         import torch
 
-        from pipeline.compute.batches import by_shape
-        from pipeline.compute.transfer import upload
+        from pipeline.common.batches import by_shape
+        from pipeline.common.transfer import to_device
 
         def preprocess(alike: list["Tensor"]) -> Any:
-            on_device = upload(alike, self.device).permute(0, 3, 1, 2)
+            on_device = to_device(alike, self.device).permute(0, 3, 1, 2)
             return self.processor(list(on_device), input_data_format="channels_first").pixel_values
 
         inputs = by_shape(preprocess, list(map(torch.tensor, images)))
@@ -97,6 +99,7 @@ class _Batched:
 
 
 def locate_depth_model(name_or_folder: str, runtimes: Mapping[str, type[DepthFolder]]) -> DepthFolder:
+    """Finds a hub name's or a folder's files, and chooses the runtime by the weights' extension."""
     folder = Path(name_or_folder).expanduser()
     if folder.is_dir():
         name = folder.resolve().name

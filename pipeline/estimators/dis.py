@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pipeline.errors import UserError
-from pipeline.estimators.opencv import import_opencv
+from pipeline.common.errors import UserError
+from pipeline.common.opencv import import_opencv
 from pipeline.estimators.protocols import GB, FlowModel, Rgb
 from pipeline.estimators.sizes import at_least
 from pipeline.shardset.schema import Estimator
@@ -14,10 +14,13 @@ _LEAST_SIDE = 64  # on a thinner picture DIS runs out of pyramid levels
 
 @dataclass(frozen=True)
 class Dis:
+    """A `ModelSource` of flow that runs on the CPU."""
+
     uses_gpu: bool = False
 
     @classmethod
     def locate(cls, weights: str | None) -> Self:
+        """Checks that OpenCV loads, and that no weights are given."""
         if weights is not None:
             raise UserError("DIS has no weights. Leave out --flow-weights, or choose another --flow-model.")
         import_opencv()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from pipeline.errors import UserError, some_of
+from pipeline.common.errors import UserError, some_of
 from pipeline.estimators.depth_folder import DepthFolder
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ _CUDA = "CUDAExecutionProvider"
 
 
 class OnnxDepth(DepthFolder):
+    """Runs an ONNX file through onnxruntime."""
+
     @property
     def uses_gpu(self) -> bool:
         import onnxruntime

@@ -17,19 +17,25 @@ GB = 10**9
 
 
 class FramePair(NamedTuple):
+    """Two frames of one size, whose flow is wanted."""
+
     first: Rgb
     second: Rgb
     size: tuple[int, ...]  # (height, width) of the picture to make; the frames may have been shrunk
 
 
 class DepthModel(Protocol):
+    """A loaded depth model."""
+
     def __call__(self, images: Sequence[Rgb], /) -> list["Tensor"]:
-        """One map [H, W] for each image, at that image's size. It stays on the model's device."""
+        """Returns one map [H, W] for each image, at that image's size. It stays on the model's device."""
 
 
 class FlowModel(Protocol):
+    """A loaded optical flow model."""
+
     def __call__(self, pairs: Sequence[FramePair], /) -> list["Tensor"]:
-        """Where each pixel of `first` lies in `second`: [H, W, 2], as (dx, dy) in those frames' pixels."""
+        """Returns each pair's flow [H, W, 2] from `first` to `second`, as (dx, dy) in their pixels."""
 
 
 Model_co = TypeVar("Model_co", covariant=True)
@@ -42,14 +48,16 @@ class ModelSource(Protocol[Model_co]):
     """
 
     @property
-    def uses_gpu(self) -> bool: ...
+    def uses_gpu(self) -> bool:
+        """Whether the model can run on a GPU."""
 
     def record(self) -> Estimator:
-        """How a listing describes it."""
+        """Describes the model for a set's listing."""
 
     def memory(self, pixels: int) -> int:
-        """Roughly how many bytes it needs for pictures of this size."""
+        """Estimates the bytes that it needs for pictures of this size."""
 
-    def load(self, device: str) -> Model_co: ...
+    def load(self, device: str) -> Model_co:
+        """Loads the weights onto a device."""
 
     def __hash__(self) -> int: ...

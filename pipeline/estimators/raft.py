@@ -7,18 +7,20 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.errors import UserError, first_line
-from pipeline.estimators.opencv import import_opencv
+from pipeline.common.errors import UserError, first_line
+from pipeline.common.files import sha256_of
+from pipeline.common.opencv import import_opencv
+from pipeline.common.weights import load_strictly, read_tensors
 from pipeline.estimators.protocols import GB, FlowModel
-from pipeline.shardset.files import sha256_of
 from pipeline.shardset.schema import Estimator
-from pipeline.weights import load_strictly, read_tensors
 
 ITERATIONS = 12
 
 
 @dataclass(frozen=True)
 class Raft:
+    """A `ModelSource` of flow: a RAFT architecture with one file of weights."""
+
     name: str
     file: Path
     sha256: str
@@ -27,6 +29,7 @@ class Raft:
 
     @classmethod
     def locate(cls, name: str, default_weights: str, weights: str | None) -> Self:
+        """Finds the weights: a file, or one of ptlflow's checkpoints by name."""
         import_opencv()
         weights = weights or default_weights
         if (file := Path(weights).expanduser()).is_file():
@@ -62,6 +65,7 @@ class Raft:
 
 
 def architecture_of(name: str) -> Any:
+    """Returns ptlflow's class for a model's name."""
     import_opencv()
     # Its import reports and warns about models that we do not use.
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
 
-from pipeline.compute.transfer import upload
+from pipeline.common.transfer import to_device
 from pipeline.estimators.protocols import FramePair, Rgb
 from pipeline.estimators.sizes import at_least, same_picture
 
@@ -79,7 +79,7 @@ class _Raft:
             new += [rgb] * (place == len(seen))
             places.append(place)
         if new:
-            stacked = upload([torch.tensor(at_least(_LEAST_SIDE, rgb)) for rgb in new], self._device)
+            stacked = to_device([torch.tensor(at_least(_LEAST_SIDE, rgb)) for rgb in new], self._device)
             pictures = stacked.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
             height, width = pictures.shape[2:]
             pictures = pad(pictures, (*_margins(width), *_margins(height)), mode="replicate")

@@ -12,12 +12,13 @@ def same_picture(one: Rgb, other: Rgb) -> bool:
 
 
 def at_least(side: int, frame: Rgb) -> Rgb:
-    """Repeats its last row and column."""
+    """Pads a frame to at least this side, by repeating its last row and column."""
     below, right = (max(side - length, 0) for length in frame.shape[:2])
     return np.pad(frame, ((0, below), (0, right), (0, 0)), "edge") if below or right else frame
 
 
 def shrink(frame: Rgb, longest_side: int | None) -> Rgb:
+    """Downscales a frame to at most this side. None keeps it as it is."""
     if longest_side is None or max(frame.shape[:2]) <= longest_side:
         return frame
     height, width = (max(round(side * longest_side / max(frame.shape[:2])), 1) for side in frame.shape[:2])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from pipeline.errors import UserError, some_of
+from pipeline.common.errors import UserError, some_of
 from pipeline.estimators.depth_folder import DepthFolder
 
 if TYPE_CHECKING:
@@ -16,12 +16,14 @@ _NEVER_RUN = "fusion_stage.layers.0.residual_layer1."
 
 
 class TransformersDepth(DepthFolder):
+    """Runs a model of `AutoModelForDepthEstimation`."""
+
     @property
     def uses_gpu(self) -> bool:
         return True
 
     def network(self, device: str) -> Callable[["Tensor"], Any]:
-        """Under autocast it runs wholly in that precision, weights too, which is a third quicker."""
+        """Loads the model. Under autocast it runs wholly in that precision, weights too, which is quicker."""
         import torch
 
         load, kind = cache(partial(self._load, device)), torch.device(device).type

@@ -1,7 +1,7 @@
 """Equations 3-8 of the DepthFlow paper as pure functions: from a depth map to a flow picture."""
 
 from pipeline.motion.synthesis import (
-    Draw,
+    MotionParams,
     normalise_depth,
     quantise_depth,
     synthesise,
@@ -11,7 +11,7 @@ from pipeline.motion.synthesis import (
 from pipeline.motion.wheel import colour_wheel, read_wheel
 
 __all__ = [
-    "Draw",
+    "MotionParams",
     "colour_wheel",
     "normalise_depth",
     "quantise_depth",

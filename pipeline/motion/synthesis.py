@@ -11,7 +11,7 @@ from pipeline.motion.wheel import colour_wheel
 
 
 @dataclass(frozen=True)
-class Draw:
+class MotionParams:
     """The random values of Eq. 4-6, each as (x, y)."""
 
     r: tuple[int, int]
@@ -20,6 +20,7 @@ class Draw:
 
     @classmethod
     def sample(cls, rng: Random) -> Self:
+        """Draws new values."""
         # Only `random()` is promised to repeat across Python versions.
         unit = rng.random
         return cls(
@@ -30,7 +31,7 @@ class Draw:
 
     @classmethod
     def for_source(cls, seed: int, source: str) -> Self:
-        """The draw that a build gives this file, whatever else the dataset holds."""
+        """Returns the values that a build gives this file, whatever else the dataset holds."""
         return cls.sample(Random(f"{seed}/{source}"))
 
 
@@ -44,12 +45,12 @@ def normalise_depth(depth: Any, xp: Any = np) -> Any:
 
 
 def quantise_depth(depth: Any, xp: Any = np) -> Any:
-    """Eq. 3 in the 8 bits that a shard stores."""
+    """Eq. 3: stretches a depth map [H, W] to the 8 bits that a shard stores."""
     return xp.asarray(xp.round(255 * normalise_depth(depth, xp)), dtype=xp.uint8)
 
 
-def synthesise(depth: ArrayLike, draw: Draw) -> NDArray[np.float64]:
-    """Eq. 4-7: normalised depth [...] to motion [..., 2] in [-1, 1], as (x, y)."""
+def synthesise(depth: ArrayLike, draw: MotionParams) -> NDArray[np.float64]:
+    """Eq. 4-7: turns normalised depth [...] into motion [..., 2] in [-1, 1], as (x, y)."""
     d = np.asarray(depth, dtype=np.float64)[..., None]
     r, s, alpha = np.array([draw.r, draw.s, draw.alpha])
     reversed_ = 2 * r * (1 - d) + 2 * (1 - r) * d - 1  # Eq. 4
@@ -58,8 +59,8 @@ def synthesise(depth: ArrayLike, draw: Draw) -> NDArray[np.float64]:
     return scaled / (np.abs(scaled).max() or 1.0)  # Eq. 7
 
 
-def synthetic_colours(depth: NDArray[np.uint8], draw: Draw) -> NDArray[np.uint8]:
-    """Eq. 4-8 for each of the 256 levels of a stored depth map: [256, 3].
+def synthetic_colours(depth: NDArray[np.uint8], draw: MotionParams) -> NDArray[np.uint8]:
+    """Eq. 4-8: returns the colour of each of a stored depth map's 256 levels, as [256, 3].
 
     Motion is affine in depth, so its largest vector lies at the least or the greatest level. Colouring
     the levels between them once therefore equals colouring every pixel.
@@ -69,6 +70,6 @@ def synthetic_colours(depth: NDArray[np.uint8], draw: Draw) -> NDArray[np.uint8]
     return colours
 
 
-def synthetic_picture(depth: NDArray[np.uint8], draw: Draw) -> NDArray[np.uint8]:
-    """Stored depth [H, W] to a flow picture [H, W, 3]."""
+def synthetic_picture(depth: NDArray[np.uint8], draw: MotionParams) -> NDArray[np.uint8]:
+    """Turns stored depth [H, W] into a flow picture [H, W, 3]."""
     return synthetic_colours(depth, draw).take(depth, axis=0)

@@ -26,7 +26,7 @@ _HUES = np.array(
 
 
 def colour_wheel(flow: Any, xp: Any = np) -> Any:
-    """One flow field [..., 2] as uint8 RGB [..., 3]: hue is direction, saturation is length over the peak.
+    """Colours a flow field [..., 2] as uint8 RGB [..., 3]: hue is direction, and saturation is length.
 
     With `xp=torch` it takes and gives tensors, on any device, and never waits for that device.
     """
@@ -51,7 +51,7 @@ def _inks(xp: Any, dtype: Any, device: Any) -> Any:
 
 
 def read_wheel(picture: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """The inverse: RGB [H, W, 3] to flow [H, W, 2], over its peak."""
+    """Turns a flow picture [H, W, 3] back into flow [H, W, 2], as a share of its longest vector."""
     hue, saturation, _ = np.moveaxis(np.asarray(Image.fromarray(picture).convert("HSV")) / 255, -1, 0)
     # The wheel's corners are those of HSV's hexagon, with other distances between them.
     place = np.interp(hue, np.linspace(0, 1, 7), np.cumsum([0, *(steps for _, steps in _CORNERS)]))

@@ -48,6 +48,7 @@ SHA-256, and flowshards' `python -m pipeline verify .` checks them all.
 
 
 def dataset_card(listing: Listing) -> str:
+    """Returns a set's README as Markdown."""
     return "\n".join(
         [
             f"# {' + '.join(_text(part.name) for part in listing.parts)}\n",

@@ -5,8 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from pipeline.cli import refuse_used
-from pipeline.shardset.files import SCRATCH, locked
+from pipeline.common.files import SCRATCH, locked, refuse_used
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import FLOW, IMAGE, MASK, sample_key
 
@@ -15,7 +14,7 @@ _LONGEST_NAME = 250  # bytes, before the extension
 
 
 def export_set(shard_set: ShardSet, out: Path, on_progress: Callable[[int], object]) -> None:
-    """Only labelled samples, since such code pairs the three folders by their sorted names."""
+    """Writes the labelled samples as folders. Others would shift the pairing by sorted names."""
     refuse_used(out)
     with locked(out):
         scratch = out / SCRATCH

@@ -4,6 +4,7 @@ from pipeline.shardset.schema import Listing, Part
 
 
 def facts_of(part: Part, listing: Listing) -> dict[str, str]:
+    """Returns a part's facts as one line each, by label."""
     origin = part.origin
     settings = {**origin.estimator.settings, **origin.settings, "seed": origin.seed}
     empty_masks = sum(shard.empty_masks for shard in part.shards)

@@ -23,6 +23,7 @@ _THUMBNAIL = (320, 240)
 
 
 def gallery(shard_set: ShardSet, on_progress: Callable[[int], object]) -> str:
+    """Returns a self-contained HTML page of a set's samples and charts."""
     templates = Environment(
         loader=PackageLoader("pipeline.report", "."), autoescape=True, undefined=StrictUndefined
     )

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from pipeline.common.threads import in_threads
 from pipeline.motion import read_wheel
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import LocatedPart, ShardReader
 from pipeline.shardset.schema import DEPTH, FLOW, MASK, Entry, Part, Shard
-from pipeline.shardset.threads import in_threads
 
 AREA_BINS = 20
 DIRECTIONS = 24  # clockwise from the right, which the first is centred on
@@ -27,6 +27,8 @@ _FLOW_GRID = (48, 48)
 
 
 class Measured(NamedTuple):
+    """One sample's mask area and depth separation."""
+
     shard: Shard
     entry: Entry
     area: float
@@ -35,6 +37,8 @@ class Measured(NamedTuple):
 
 @dataclass
 class Survey:
+    """A part's histograms, with some typical samples and its worst ones."""
+
     areas: NDArray[np.int64] = field(default_factory=lambda: np.zeros(AREA_BINS, np.int64))
     directions: NDArray[np.float64] = field(default_factory=lambda: np.zeros(DIRECTIONS))
     examples: list[Measured] = field(default_factory=list)
@@ -43,12 +47,13 @@ class Survey:
 
 
 def surveyed_shards(part: Part) -> list[Shard]:
-    """All of them, or of a large part some that are evenly spaced."""
+    """Returns the shards to measure: all, or of a large part some that are evenly spaced."""
     labelled = [shard for shard in part.shards if shard.labelled]
     return labelled[:: math.ceil(part.labelled / _MOST_SURVEYED)]
 
 
 def survey(located: LocatedPart, on_progress: Callable[[int], object]) -> Survey:
+    """Measures the labelled samples of `surveyed_shards`."""
     shards, result = surveyed_shards(located.part), Survey()
     total = sum(shard.labelled for shard in shards)
     shown = {(2 * number + 1) * total // (2 * _EXAMPLES) for number in range(_EXAMPLES)}
@@ -66,7 +71,7 @@ def survey(located: LocatedPart, on_progress: Callable[[int], object]) -> Survey
 
 
 def separation(depth: NDArray[np.uint8], mask: NDArray[np.bool_]) -> float | None:
-    """One minus the overlap of the object's and the background's depth histograms.
+    """Returns one minus the overlap of the object's and the background's depth histograms.
 
     Synthetic flow is a function of depth alone, so at 0 no draw tells the two apart.
     """
@@ -80,7 +85,7 @@ def separation(depth: NDArray[np.uint8], mask: NDArray[np.bool_]) -> float | Non
 
 
 def direction_shares(picture: Image.Image) -> NDArray[np.float64]:
-    """Each pixel counts by its vector's length, and each picture as one. All zero where nothing moves."""
+    """Returns a flow picture's histogram of directions, weighted by length. It is 0 where nothing moves."""
     x, y = read_wheel(np.asarray(picture.resize(_FLOW_GRID, Image.Resampling.NEAREST))).reshape(-1, 2).T
     sectors = np.rint(np.arctan2(y, x) / (2 * np.pi) * DIRECTIONS).astype(int) % DIRECTIONS
     lengths = np.bincount(sectors, np.hypot(x, y), DIRECTIONS).astype(np.float64)

@@ -8,17 +8,17 @@ from functools import partial
 from itertools import chain, count, pairwise
 from pathlib import Path
 
+from pipeline.common.files import commit, temporary_in
+from pipeline.common.threads import in_threads
 from pipeline.shardset.errors import ShardSetError
-from pipeline.shardset.files import commit, draft_in
 from pipeline.shardset.output import claim
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import FORMAT, Estimator, File, Listing, Part
-from pipeline.shardset.stores import LocalStore, Store
-from pipeline.shardset.threads import in_threads
+from pipeline.shardset.storage.stores import LocalStore, Store
 
 
 def combine(sets: Sequence[ShardSet], weights: Sequence[Fraction] | None = None) -> list[LocatedPart]:
-    """The parts of all sets under distinct names, nested weights multiplied and in lowest terms."""
+    """Returns the parts of all sets under distinct names, with nested weights multiplied and reduced."""
     weights = weights or [Fraction(1)] * len(sets)
     if len(weights) != len(sets):
         raise ShardSetError(f"Give --weights one number for each set: {len(sets)}, not {len(weights)}.")
@@ -42,7 +42,7 @@ def combine(sets: Sequence[ShardSet], weights: Sequence[Fraction] | None = None)
 
 
 def estimator_notes(parts: Sequence[Part]) -> list[str]:
-    """Where parts with one kind of motion have it from different models, or at different settings."""
+    """Returns a note where parts have one kind of motion from different models or settings."""
     notes = []
     for kind in ("depth", "flow"):
         made_by = {part.name: part.origin.estimator for part in parts if part.origin.estimator.kind == kind}
@@ -56,6 +56,7 @@ def estimator_notes(parts: Sequence[Part]) -> list[str]:
 
 
 def write_mix(parts: Sequence[LocatedPart], out: Path, card: Callable[[Listing], str]) -> Listing:
+    """Links or copies the parts' shards into `out`, and publishes them as one set."""
     if any(
         isinstance(store, LocalStore) and store.path.parent.resolve() == out.resolve() for store, _ in parts
     ):
@@ -87,9 +88,9 @@ def _in_full(estimator: Estimator) -> str:
 def _bring(source: Store, target: Path, scratch: Path, file: File) -> None:
     if LocalStore(target).holds(file):
         return
-    with source.whole(file) as path, draft_in(scratch) as draft:
+    with source.whole(file) as path, temporary_in(scratch) as temporary:
         try:
-            draft.hardlink_to(path.resolve())
+            temporary.hardlink_to(path.resolve())
         except OSError:  # another file system, or one without links
-            shutil.copyfile(path, draft)
-        commit(draft, target / file.name)
+            shutil.copyfile(path, temporary)
+        commit(temporary, target / file.name)

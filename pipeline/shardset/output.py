@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pipeline.common.files import SCRATCH, is_system_file, locked, write_atomically
 from pipeline.shardset.errors import ShardSetError
-from pipeline.shardset.files import SCRATCH, is_system_file, locked, write_atomically
 from pipeline.shardset.limits import MAX_LISTING_BYTES
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import CARD, FILE_NAME, LISTING, Listing, Shard
-from pipeline.shardset.stores import LocalStore
+from pipeline.shardset.storage.stores import LocalStore
 from pipeline.shardset.writer import ShardSlot
 
 
-class Output:
+class OutputFolder:
     """A folder that this process has locked. Get one from `claim`."""
 
     def __init__(self, folder: Path) -> None:
@@ -25,10 +25,11 @@ class Output:
         self._listed = {shard.fingerprint: shard for part in self.parts for shard in part.shards}
 
     def slot(self, part: str, number: int, fingerprint: str) -> ShardSlot:
+        """Returns the place for one shard of a part."""
         return ShardSlot(self.folder.absolute() / part, self.scratch, number, fingerprint)
 
     def finished(self, slot: ShardSlot) -> Shard | None:
-        """The shard that an earlier run made for this slot, if its files are still whole."""
+        """Returns the shard that an earlier run made for this slot, if its files are still whole."""
         if slot.receipt.exists():
             shard: Shard | None = Shard.model_validate_json(slot.receipt.read_bytes())
         else:
@@ -37,10 +38,11 @@ class Output:
         return shard if whole else None
 
     def refusal(self, holds: str) -> ShardSetError:
+        """Returns the error for a folder that holds something else."""
         return ShardSetError(f"{self.folder} holds {holds}. Give another --out, or delete that folder first.")
 
     def refuse_other_images(self, name: str, contents: set[str]) -> None:
-        """A part may follow its dataset's changes, but another dataset never replaces it."""
+        """Refuses to replace a part with another dataset. It may follow its own dataset's changes."""
         for part in self.parts:
             held = LocatedPart(LocalStore(self.folder / name), part)
             try:
@@ -71,7 +73,7 @@ class Output:
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[Output]:
+def claim(folder: Path) -> Iterator[OutputFolder]:
     """Locks a folder that is new or holds nothing but a shard set, finished or not."""
     if folder.exists() and (foreign := _foreign_files(folder)):
         more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
@@ -80,7 +82,7 @@ def claim(folder: Path) -> Iterator[Output]:
             "Give another --out, or move them away."
         )
     with locked(folder):
-        output = Output(folder)
+        output = OutputFolder(folder)
         output.scratch.mkdir(exist_ok=True)
         try:
             yield output

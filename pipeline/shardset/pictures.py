@@ -13,7 +13,7 @@ from pipeline.shardset.schema import Entry
 
 
 def picture_of(shard: ShardReader, entry: Entry, member: str) -> Image.Image:
-    """RGB for a JPEG member, and grey for a PNG."""
+    """Decodes a member: a JPEG as RGB, and a PNG as grey."""
     codec, mode = (JpegImageFile, "RGB") if member.endswith(".jpg") else (PngImageFile, "L")
     data = shard.read(entry, member)
     try:

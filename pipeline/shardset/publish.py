@@ -4,19 +4,19 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from pipeline.common.files import is_system_file
+from pipeline.common.threads import in_threads
 from pipeline.shardset.errors import MissingFile, ShardSetError
-from pipeline.shardset.files import is_system_file
 from pipeline.shardset.limits import MAX_LISTING_BYTES
 from pipeline.shardset.reader import ShardSet, parse_listing
 from pipeline.shardset.schema import CARD, LISTING, File, Listing
-from pipeline.shardset.stores import LocalStore, Store
-from pipeline.shardset.threads import in_threads
+from pipeline.shardset.storage.stores import LocalStore, Store
 
 
 def copy_set(
     source: ShardSet, target: Store, card: Callable[[Listing], str], on_progress: Callable[[int], object]
 ) -> int:
-    """Gives the number of shard files that it sent: those that the target did not already hold whole."""
+    """Copies the files that the target does not hold whole, and returns how many shard files it sent."""
     files = {f"{part.name}/{file.name}": (part.name, file) for part in source.parts for file in part.files}
     _held_files(source, target, set(files))  # before the lock leaves a trace in a folder of other files
     with target.receiving():

@@ -12,10 +12,9 @@ from urllib.parse import unquote
 
 from pydantic import ValidationError
 
-from pipeline.shardset.cache import Cache
+from pipeline.common.urls import is_url
 from pipeline.shardset.errors import MissingFile, ShardSetError, damaged
 from pipeline.shardset.limits import MAX_LISTING_BYTES, MAX_MEMBER_BYTES
-from pipeline.shardset.remote import RemoteStore
 from pipeline.shardset.schema import (
     FORMAT,
     INFO,
@@ -30,13 +29,15 @@ from pipeline.shardset.schema import (
     SampleInfo,
     Shard,
 )
-from pipeline.shardset.stores import LocalStore, Store
-from pipeline.shardset.urls import is_url
+from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.storage.remote import RemoteStore
+from pipeline.shardset.storage.stores import LocalStore, Store
 
 _READS = 3  # of bytes that the network or the cache may have spoilt
 
 
 def open_store(location: str | Path, cache: Cache | None = None) -> Store:
+    """Returns the store at a folder or a URL."""
     if str(location).startswith("file://"):
         return LocalStore(Path(unquote(str(location).removeprefix("file://"))))
     return RemoteStore(str(location), cache) if is_url(location) else LocalStore(Path(location).expanduser())
@@ -47,6 +48,7 @@ class _Versioned(Record):
 
 
 def parse_listing(data: bytes, store: Store) -> Listing:
+    """Parses and checks `shardset.json`. A newer format is refused."""
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
         version = _Versioned.model_validate_json(data).format
@@ -62,14 +64,17 @@ def parse_listing(data: bytes, store: Store) -> Listing:
 
 
 class LocatedPart(NamedTuple):
+    """A part, with the store that holds its files."""
+
     store: Store
     part: Part
 
     def shards(self) -> Iterator["ShardReader"]:
+        """Opens each shard in turn."""
         return (ShardReader(self.store, shard) for shard in self.part.shards)
 
     def image_hashes(self) -> Iterator[str]:
-        """The SHA-256 of each sample's source image."""
+        """Yields the SHA-256 of each sample's source image."""
         return (entry.content for shard in self.shards() for entry in shard.entries)
 
 
@@ -101,7 +106,10 @@ class ShardSet:
 
 
 class ShardReader:
-    """Holds one shard's index and no open file, so that it may cross into other processes."""
+    """Reads one shard's members.
+
+    It holds the index and no open file, so it may cross into other processes.
+    """
 
     def __init__(self, store: Store, shard: Shard) -> None:
         self.path = f"{store}/{shard.tar.name}"
@@ -126,12 +134,13 @@ class ShardReader:
             raise damaged(index, "its counts differ from the listing's")
 
     def reading_from(self, tar: Path) -> Self:
-        """This reader, on the file that `Store.whole` gave."""
+        """Returns a copy that reads the local file that `Store.whole` gave."""
         reader = copy.copy(self)
         reader._store = LocalStore(tar.parent)
         return reader
 
     def read(self, entry: Entry, member: str) -> bytes:
+        """Returns a member's bytes, checked against its CRC-32."""
         if member not in entry.members:
             raise damaged(self.path, f"{entry.key} has no {member}")
         offset, length, crc = entry.members[member]
@@ -145,6 +154,7 @@ class ShardReader:
         return data
 
     def info(self, entry: Entry) -> SampleInfo:
+        """Returns a sample's parsed JSON member."""
         try:
             return SampleInfo.model_validate_json(self.read(entry, INFO))
         except ValidationError as error:

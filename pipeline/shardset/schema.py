@@ -44,11 +44,15 @@ Kind = Literal["stills", "videos"]
 
 
 class Record(BaseModel):
+    """A JSON object of the format."""
+
     # Later releases may add keys without a new format number; a mix passes them on.
     model_config = ConfigDict(frozen=True, extra="allow")
 
 
 class File(Record):
+    """A shard's tar or index."""
+
     name: Annotated[str, StringConstraints(pattern=FILE_NAME)]
     size: Annotated[int, Field(ge=0, lt=2**53)]
     sha256: Sha256
@@ -62,11 +66,15 @@ class VideoPiece(Record):
 
 
 class Skipped(Record):
+    """A sample that the build left out."""
+
     source: str
     reason: str
 
 
 class Shard(Record):
+    """One tar with its index and its counts."""
+
     tar: File
     index: File
     fingerprint: Sha256
@@ -78,6 +86,8 @@ class Shard(Record):
 
 
 class Video(Record):
+    """A source video. Its fingerprint comes from its frames."""
+
     name: RelativePath
     frames: PositiveInt
     fingerprint: Sha256
@@ -98,10 +108,13 @@ class Estimator(Record):
         return f"{self.kind} by {self.name}" + (f" ({self.weights})" if self.weights else "")
 
     def same_model(self, other: "Estimator") -> bool:
+        """Whether both have the same weights, whatever their settings."""
         return (self.kind, self.sha256 or self.name) == (other.kind, other.sha256 or other.name)
 
 
 class Origin(Record):
+    """Which dataset a part came from, and how it was built."""
+
     dataset: str
     split: str | None
     credit: str | None
@@ -113,7 +126,7 @@ class Origin(Record):
     partial: str | None = None  # how its counts differ from the published dataset's
 
     def decisive(self) -> dict[str, Any]:
-        """What decides the shards' bytes, as opposed to what only describes them."""
+        """Returns the settings that decide the shards' bytes, without those that only describe them."""
         return {
             "dataset": self.dataset,
             "split": self.split,
@@ -127,6 +140,8 @@ class Origin(Record):
 
 
 class Part(Record):
+    """The shards of one dataset, with their weight in the set."""
+
     name: Annotated[str, StringConstraints(pattern=PART_NAME)]
     kind: Kind
     weight: PositiveInt
@@ -152,15 +167,17 @@ class Part(Record):
 
     @property
     def size(self) -> int:
+        """The bytes of all its files."""
         return sum(file.size for file in self.files)
 
     @property
     def fingerprint(self) -> str:
-        """The same wherever these shards lie, whatever their part's name and weight there."""
+        """A hash of its shards, the same whatever the part's name and weight."""
         return hashlib.sha256("".join(shard.tar.sha256 for shard in self.shards).encode()).hexdigest()
 
     @property
     def contents(self) -> str:
+        """Its counts in words."""
         partial = f" (partial: {self.origin.partial})" if self.origin.partial else ""
         if self.kind == "stills":
             return _counted(self.samples, "still") + partial
@@ -193,6 +210,8 @@ class Part(Record):
 
 
 class Listing(Record):
+    """The file `shardset.json`."""
+
     format: Literal[1]
     parts: Annotated[list[Part], Field(min_length=1)]
 
@@ -214,6 +233,8 @@ class Entry(Record):
 
 
 class Index(Record):
+    """A shard's samples, in the tar's order."""
+
     samples: list[Entry]
 
 
@@ -230,7 +251,7 @@ class SampleInfo(Record):
 
 
 def sample_key(source: str) -> str:
-    """A readable tail of the name, then a hash that keeps `a.b.jpg` apart from `a_b.jpg`."""
+    """Returns a WebDataset key: the name's tail, then a hash that keeps `a.b.jpg` apart from `a_b.jpg`."""
     readable = re.sub(r"[^A-Za-z0-9]+", "_", str(PurePosixPath(source).with_suffix("")))[-48:].lstrip("_")
     return f"{readable or 'sample'}-{hashlib.sha256(source.encode()).hexdigest()[:16]}"
 

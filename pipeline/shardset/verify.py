@@ -6,22 +6,25 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.common.threads import in_threads
 from pipeline.shardset.errors import ShardSetError, damaged
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import LocatedPart, ShardReader, ShardSet
 from pipeline.shardset.schema import DEPTH, FLOW, IMAGE, LISTING, MASK, Entry, Part, Shard, sample_key
-from pipeline.shardset.stores import LocalStore
-from pipeline.shardset.threads import in_threads
+from pipeline.shardset.storage.stores import LocalStore
 
 _PICKLES = {"pkl", "pickle", "pyd", "pth"}
 
 
 class Verdict(NamedTuple):
+    """One shard, and its fault if it has one."""
+
     shard: Shard
     fault: ShardSetError | None
 
 
 def verify_shards(shard_set: ShardSet) -> Iterator[Verdict]:
+    """Checks every shard's hashes, counts and members, and yields each one's verdict."""
     for located in shard_set.located:
         keys: set[str] = set()
         for shard, found in zip(
@@ -40,7 +43,7 @@ def verify_shards(shard_set: ShardSet) -> Iterator[Verdict]:
 
 
 def unlisted_tars(shard_set: ShardSet) -> list[str]:
-    """Such as those of a rebuild that was stopped. Only a folder is looked through."""
+    """Lists a local set's tars that its listing lacks, such as those of a rebuild that was stopped."""
     if not isinstance(store := shard_set.store, LocalStore):
         return []
     found = {tar.relative_to(store.path).as_posix() for tar in store.path.glob("[!.]*/[!.]*.tar")}

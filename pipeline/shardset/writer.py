@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.shardset.files import commit, draft_in, sha256_of, write_atomically
+from pipeline.common.files import commit, sha256_of, temporary_in, write_atomically
 from pipeline.shardset.schema import (
     INFO,
     MASK,
@@ -23,7 +23,9 @@ from pipeline.shardset.schema import (
 
 
 @dataclass(frozen=True)
-class Sample:
+class EncodedSample:
+    """A sample's members, ready for the tar."""
+
     info: SampleInfo
     pictures: Mapping[str, bytes]  # by member name
     content: str  # SHA-256 of the source image's file
@@ -41,19 +43,20 @@ class ShardSlot:
 
     @property
     def receipt(self) -> Path:
-        """Holds the finished shard's record until the listing does."""
+        """The file that holds the finished shard's record until the listing does."""
         return self.scratch / f"{self.fingerprint}.json"
 
 
-def write_shard(slot: ShardSlot, samples: Iterable[Sample | Skipped]) -> Shard:
+def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> Shard:
+    """Writes a tar and its index under names from their hashes, and returns the shard's record."""
     from webdataset import TarWriter  # imports torch, which readers and `--help` can do without
 
     entries: list[Entry] = []
     skipped: list[Skipped] = []
     empty_masks = 0
-    with draft_in(slot.scratch) as draft:
+    with temporary_in(slot.scratch) as temporary:
         # Given a name in place of a stream, TarWriter would take it for a URL.
-        with draft.open("wb") as stream, TarWriter(stream, "", "", encoder=False, mtime=0) as writer:
+        with temporary.open("wb") as stream, TarWriter(stream, "", "", encoder=False, mtime=0) as writer:
             for sample in samples:
                 if isinstance(sample, Skipped):
                     skipped.append(sample)
@@ -71,10 +74,10 @@ def write_shard(slot: ShardSlot, samples: Iterable[Sample | Skipped]) -> Shard:
                     )
                 )
                 empty_masks += sample.empty_mask
-        tar = _name_by_hash(draft, slot, "tar")
-    with draft_in(slot.scratch) as draft:
-        draft.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
-        index = _name_by_hash(draft, slot, "json")
+        tar = _name_by_hash(temporary, slot, "tar")
+    with temporary_in(slot.scratch) as temporary:
+        temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
+        index = _name_by_hash(temporary, slot, "json")
 
     labelled = Counter(entry.video for entry in entries if MASK in entry.members)
     videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)
@@ -92,9 +95,11 @@ def write_shard(slot: ShardSlot, samples: Iterable[Sample | Skipped]) -> Shard:
     return shard
 
 
-def _name_by_hash(draft: Path, slot: ShardSlot, extension: str) -> File:
-    sha256 = sha256_of(draft)
-    file = File(name=f"{slot.number:05d}-{sha256[:16]}.{extension}", size=draft.stat().st_size, sha256=sha256)
+def _name_by_hash(temporary: Path, slot: ShardSlot, extension: str) -> File:
+    sha256 = sha256_of(temporary)
+    file = File(
+        name=f"{slot.number:05d}-{sha256[:16]}.{extension}", size=temporary.stat().st_size, sha256=sha256
+    )
     slot.folder.mkdir(exist_ok=True)
-    commit(draft, slot.folder / file.name)
+    commit(temporary, slot.folder / file.name)
     return file

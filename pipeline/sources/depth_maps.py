@@ -9,7 +9,7 @@ from pipeline.sources.pictures import BadFile, is_grey, read_picture
 
 
 def read_depth_map(path: Path) -> NDArray[np.float32]:
-    """One value for each pixel, in any unit, near or far being greater."""
+    """Reads a depth map [H, W], in any unit, near or far being greater."""
     depth = _from_array(path) if path.suffix.lower() == ".npy" else _from_picture(path)
     if not np.isfinite(depth).all():
         raise BadFile(path, "holds depths that are not finite")

@@ -7,14 +7,15 @@ from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 from zipfile import BadZipFile, ZipFile
 
-from pipeline.cli import note, progress_bar
-from pipeline.errors import UserError, first_line
+from pipeline.common.console import note, progress_bar
+from pipeline.common.errors import UserError, first_line
 from pipeline.sources.manifest import Archive, DatasetManifest
 from pipeline.sources.pairing import take_inventory
 from pipeline.sources.roots import holds, locate
 
 
 def download(manifest: DatasetManifest, root: Path) -> None:
+    """Downloads, checks and unpacks a manifest's archives as `root`."""
     remedy = f"Run the command again, or unpack {manifest.dataset} yourself and give its folder as --root."
     note(f"There is no {root}, so it is downloaded. Its terms: {manifest.terms or 'none stated'}.")
     root = root.resolve()  # it may be a link to an empty folder on another disk
@@ -71,7 +72,7 @@ def _checked_root(manifest: DatasetManifest, unpacked: Path) -> Path:
         raise UserError(f"The download has no {manifest.folders[0].images}.")
     if not all(archive.sha256 for archive in manifest.archives):
         inventory = take_inventory(manifest, locate(manifest, root))
-        labelled = sum(1 for item in inventory.items if item.mask)
+        labelled = sum(1 for item in inventory.items if item.label)
         if shortfall := manifest.published.shortfall(videos=len(inventory.videos), labelled=labelled):
             raise UserError(f"The download has {shortfall}.")
     return root

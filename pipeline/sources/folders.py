@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from pipeline.errors import UserError
-from pipeline.shardset.files import is_system_file
+from pipeline.common.errors import UserError
+from pipeline.common.files import is_system_file
 from pipeline.sources.pictures import BadFile
 
 _LOSSY = {".jpg", ".jpeg", ".jfif", ".avif", ".heic"}
@@ -34,7 +34,7 @@ Files = dict[str, list[Path]]  # by name
 
 
 def portable(name: str) -> str:
-    """A file name as the same valid text on every system."""
+    """Returns a file name as the same valid text on every system."""
     text = os.fsencode(name).decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text).replace("\\", "%")
 
@@ -69,10 +69,11 @@ class Folder:
         return name in self.files
 
     def find(self, name: str) -> Path:
+        """Returns the one file of this name."""
         return one_of(self.files[name])
 
     def by_video(self) -> dict[str, Files]:
-        """The files of each folder that holds any; the top folder itself is `.`."""
+        """Returns the files of each folder that holds any; the top folder itself is `.`."""
         videos: dict[str, Files] = defaultdict(dict)
         for name, files in self.files.items():
             videos[str(PurePosixPath(name).parent)][name] = files
@@ -80,7 +81,7 @@ class Folder:
 
 
 def one_of(twins: list[Path]) -> Path:
-    """Old archives hold JPEG twins of their PNG masks: the lossless one wins."""
+    """Chooses among files of one name. Old archives hold JPEG twins of their PNG masks, so lossless wins."""
     files = [file for file in twins if file.suffix.lower() not in _LOSSY] or twins
     if files[1:]:
         raise BadFile(files[0], f"has a twin with the extension {files[1].suffix}; remove one")
@@ -88,7 +89,7 @@ def one_of(twins: list[Path]) -> Path:
 
 
 def read_video_list(path: Path) -> list[str]:
-    """A split list with a video on each line, or a frame's path as in DAVIS 2016."""
+    """Reads a split list, with a video on each line or a frame's path as in DAVIS 2016."""
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except UnicodeDecodeError:

@@ -4,18 +4,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.sources.masks import MaskReading
+from pipeline.sources.labels import Label
 from pipeline.sources.pictures import BadFile, Picture, read_picture
 
 
 @dataclass(frozen=True)
 class Item:
+    """One sample to build: its files, and its place in its dataset."""
+
     source: str  # the image's path in its dataset
     name: str  # what its mask and its other companions are called
     split: str | None
     image: Path
-    mask: Path | None
-    reading: MaskReading | None = None  # where it differs from the dataset's encoding
+    label: Label | None
     video: str | None = None
     frame: int | None = None
     neighbours: tuple[tuple[int, Path], ...] = ()  # (+1, the next frame), then (-1, the one before)
@@ -24,12 +25,14 @@ class Item:
     fault: BadFile | None = None  # what is wrong, if the names alone show it
 
     def read(self, frame: Path) -> Picture:
-        """Its image, or one of its neighbours."""
+        """Decodes its image, or one of its neighbours."""
         picture = read_picture(frame)
         return picture.resized(read_picture(self.sized_like).image.size) if self.sized_like else picture
 
 
-class Footage(NamedTuple):
+class VideoSource(NamedTuple):
+    """The files that a video's fingerprint comes from."""
+
     frames: int  # kept or not
     files: list[Path]  # every frame, or the one video file
 
@@ -40,20 +43,22 @@ class VideoFile(NamedTuple):
     path: Path
     source: str
     video: str
-    masks: dict[int, Path]  # by the number in their names
+    labels: dict[int, Label]  # by the number in their names
 
 
 @dataclass
 class Inventory:
+    """All that a dataset's folders hold."""
+
     items: list[Item] = field(default_factory=list)
-    videos: dict[str, Footage] = field(default_factory=dict)
+    videos: dict[str, VideoSource] = field(default_factory=dict)
     video_files: list[VideoFile] = field(default_factory=list)
     unused: list[Path] = field(default_factory=list)  # masks with no image, twins, video files with no masks
 
 
 def frames_to_keep(video: str, frames: list[Item]) -> list[Item]:
-    """Of all a video's frames, the labelled ones and their two neighbours, each knowing its place."""
-    wanted = {frame for frame, item in enumerate(frames) if item.mask or item.fault}
+    """Returns a video's labelled frames and their two neighbours, each with its number and neighbours."""
+    wanted = {frame for frame, item in enumerate(frames) if item.label or item.fault}
     if not wanted:
         return [
             replace(frames[0], video=video, frame=0, fault=BadFile(frames[0].image.parent, "has no masks"))

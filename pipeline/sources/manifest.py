@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, PositiveInt, StringConstraints, model_validator
 
 import manifests
+from pipeline.common.toml_files import Table, names_a_file, read_toml, validate
 from pipeline.shardset.schema import PART_NAME, Kind, RelativePath, Sha256
-from pipeline.sources.masks import Encoding
-from pipeline.toml_files import Table, names_a_file, read_toml, validate
+from pipeline.sources.labels.mask_files import Encoding
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -26,7 +26,7 @@ Pattern = Annotated[RelativePath, AfterValidator(_whole_folders)]
 
 
 class FolderPair(Table):
-    """Paths are relative to the dataset's root. With `{placeholders}`, each match is one video."""
+    """An images folder and its masks, from the dataset's root. Each match of a `{placeholder}` is a video."""
 
     images: Pattern
     masks: Pattern
@@ -49,16 +49,20 @@ class MaskFiles(Table):
 
 
 class Archive(Table):
+    """A zip file to download."""
+
     url: Annotated[str, StringConstraints(pattern=r"^https?://")]
     sha256: Sha256 | None = None
 
 
 class Counts(Table):
+    """The size of the published dataset."""
+
     videos: PositiveInt | None = None
     labelled: PositiveInt | None = None
 
     def shortfall(self, *, videos: int, labelled: int) -> str | None:
-        """How a dataset with these counts differs from the published one."""
+        """Says how a dataset with these counts differs from the published one, or returns None."""
         counts = [("videos", videos, self.videos), ("labelled samples", labelled, self.labelled)]
         different = [
             f"{ours:,} of {theirs:,} {what}" for what, ours, theirs in counts if theirs not in (None, ours)
@@ -85,6 +89,8 @@ class Description(Table):
 
 
 class DatasetManifest(Description):
+    """A dataset, with its folders and downloads."""
+
     folders: Annotated[list[FolderPair], Field(min_length=1)]
     archives: tuple[Archive, ...] = ()
     home: str | None = None  # where people get it
@@ -97,6 +103,7 @@ class DatasetManifest(Description):
 
     @property
     def layouts(self) -> list[list[FolderPair]]:
+        """The folder pairs of each layout, in order of preference."""
         return [list(pairs) for _, pairs in groupby(self.folders, key=lambda pair: pair.layout)]
 
     @property
@@ -105,10 +112,13 @@ class DatasetManifest(Description):
 
 
 class MixManifest(Table):
+    """Other manifests, by weight."""
+
     parts: Annotated[dict[str, PositiveInt], Field(min_length=2)]  # the weight of each manifest
 
 
 def load_manifest(name_or_file: str) -> DatasetManifest | MixManifest:
+    """Reads a manifest that ships, or a TOML file."""
     values = read_toml(name_or_file, manifests.FOLDER, "manifest")
     where = f"the manifest {name_or_file}"
     if "parts" not in values:

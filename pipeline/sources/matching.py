@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.sources.folders import Files
+from pipeline.sources.labels.mask_files import MaskReading
 from pipeline.sources.manifest import MaskFiles
-from pipeline.sources.masks import MaskReading
 
 
 def choose_masks(masks: Files, kinds: Sequence[MaskFiles], video: str) -> tuple[Files, MaskReading | None]:
-    """The files of the first kind that the video has, and how to read them."""
+    """Returns the mask files of the first kind that the video has, and how to read them."""
     for kind in kinds:
         fitting = {name: [file for file in files if _is_of(kind, file)] for name, files in masks.items()}
         if chosen := {name: files for name, files in fitting.items() if files}:
@@ -23,13 +23,14 @@ def choose_masks(masks: Files, kinds: Sequence[MaskFiles], video: str) -> tuple[
 
 
 def frame_number(name: str, video: str) -> int | None:
-    """The last number in a name, once the video's own is taken off its front, as in `marple2_001`."""
+    """Returns the last number in a name, after the video's own name if it starts so, as in `marple2_001`."""
     stem, prefix = PurePosixPath(name).name, PurePosixPath(video).name
     numbers = re.findall(r"[0-9]+", stem if prefix.isdecimal() else stem.removeprefix(prefix))
     return int(numbers[-1]) if numbers else None
 
 
 def by_number(names: Iterable[str], video: str) -> dict[int, str]:
+    """Returns the names by their frame number, and refuses two of one number."""
     numbered: dict[int, str] = {}
     for name in names:
         number = frame_number(name, video)
@@ -39,7 +40,7 @@ def by_number(names: Iterable[str], video: str) -> dict[int, str]:
 
 
 def match_by_number(frames: Iterable[str], masks: Files, video: str) -> Files:
-    """The masks under their frames' names."""
+    """Returns the masks under the names of the frames with their numbers."""
     numbered = by_number(masks, video)
     return {
         name: masks[numbered[number]]
@@ -49,7 +50,10 @@ def match_by_number(frames: Iterable[str], masks: Files, video: str) -> Files:
 
 
 def match_among_all_videos(frames: Iterable[str], masks: Files, video: str) -> Files:
-    """Likewise. Only whole names count: by their start, `boat` would claim the masks of `boat2`."""
+    """Returns a video's masks under its frames' names, from a folder that all videos share.
+
+    Only whole names count: by their start, `boat` would claim the masks of `boat2`.
+    """
     return {
         frame: masks[name]
         for frame in frames

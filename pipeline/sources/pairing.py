@@ -5,27 +5,32 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.errors import UserError, some_of
+from pipeline.common.errors import UserError, some_of
 from pipeline.sources import matching
 from pipeline.sources.folders import VIDEO_FILES, Files, Folder, one_of, portable
-from pipeline.sources.items import Footage, Inventory, Item, VideoFile, frames_to_keep
+from pipeline.sources.items import Inventory, Item, VideoFile, VideoSource, frames_to_keep
+from pipeline.sources.labels import Label
+from pipeline.sources.labels.mask_files import Encoding, MaskFile, MaskReading
 from pipeline.sources.manifest import Description
-from pipeline.sources.masks import MaskReading
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.roots import Location
 
 
 def take_inventory(
-    dataset: Description, locations: Sequence[Location], *, without: Collection[Path] = ()
+    dataset: Description,
+    locations: Sequence[Location],
+    encoding: Encoding | None = None,
+    *,
+    without: Collection[Path] = (),
 ) -> Inventory:
-    """`without` names other inputs that may lie among the images."""
+    """Lists the samples. `encoding` overrides the dataset's; `without` names inputs among the images."""
     inventory = Inventory()
     masks_seen: set[Path] = set()
     for location in locations:
-        _Lister(inventory, masks_seen, dataset, location).add_all(without)
+        _Lister(inventory, masks_seen, dataset, location, encoding).add_all(without)
     if len({item.source for item in inventory.items}) < len(inventory.items):
         raise UserError("The manifest takes the same images twice. Give each folder or video once.")
-    uses = Counter(item.mask for item in inventory.items if item.mask)
+    uses = Counter(item.label.path for item in inventory.items if item.label)
     claimed = [mask for mask, count in uses.items() if count > 1]
     if claimed and any(location.shares_masks for location in locations):
         raise UserError(f"Frames of several videos fit {some_of(claimed)}. Name such masks VIDEO_FRAME.")
@@ -61,6 +66,7 @@ class _Lister:
     masks_seen: set[Path]  # those that ought to find an image
     dataset: Description
     location: Location
+    encoding: Encoding | None
 
     def add_all(self, without: Collection[Path]) -> None:
         at, nested = self.location, self.location.video is None
@@ -108,18 +114,18 @@ class _Lister:
                 f"Two videos are called {video}, one of them in {self.location.images}. Rename one."
             )
         if self.location.frames_take_mask_size:
-            first_mask = next((item.mask for item in pairs if item.mask), None)
+            first_mask = next((item.label.path for item in pairs if item.label), None)
             pairs = [replace(item, sized_like=first_mask) for item in pairs]
-        self.inventory.videos[video] = Footage(len(pairs), [item.image for item in pairs])
+        self.inventory.videos[video] = VideoSource(len(pairs), [item.image for item in pairs])
         self.inventory.items += frames_to_keep(video, pairs)
 
     def _add_video_file(self, file: Path, video: str, masks: Files) -> None:
         numbered = matching.by_number(masks, video)
         if not masks or len(numbered) < len(masks):
             raise UserError(f"{file} needs masks whose names end in their frame's number, as in 00012.png.")
-        files = {number: one_of(masks[name]) for number, name in numbered.items()}
+        labels: dict[int, Label] = {number: self._label(masks[name]) for number, name in numbered.items()}
         source = self.location.prefix + video + file.suffix
-        self.inventory.video_files.append(VideoFile(file.absolute(), source, video, files))
+        self.inventory.video_files.append(VideoFile(file.absolute(), source, video, labels))
 
     def _pair_all(self, video: str, images: Files, masks: Files) -> list[Item]:
         masks, reading = matching.choose_masks(masks, self.dataset.mask_files, video)
@@ -135,17 +141,21 @@ class _Lister:
     ) -> Item:
         at, (image, *twins) = self.location, files
         called = f"{at.video}/{name}" if at.video else name
-        item = Item(at.prefix + name + image.suffix, called, at.split, image, mask=None, reading=reading)
+        item = Item(at.prefix + name + image.suffix, called, at.split, image, label=None)
         try:
             if twins:
                 raise BadFile(image, f"has a twin with the extension {twins[0].suffix}; remove one")
             if masks:
-                return replace(item, mask=one_of(masks))
+                return replace(item, label=self._label(masks, reading))
             if self.dataset.kind == "stills" or self.dataset.every_frame_labelled:
                 raise BadFile(image, "has no mask")
         except BadFile as fault:
             return replace(item, fault=fault)
         return item
+
+    def _label(self, twins: list[Path], reading: MaskReading | None = None) -> MaskFile:
+        encoding = self.encoding or self.dataset.mask_encoding
+        return MaskFile(one_of(twins), encoding, None if self.encoding else reading)
 
 
 def _check_related(images: Folder, masks: Folder, *, by_name: bool = True) -> None:

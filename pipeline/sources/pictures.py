@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.shardset.limits import MAX_MEMBER_BYTES, MAX_PIXELS, MAX_SIDE
 
 # Named, because Pillow would hand some other formats to outside programs.
@@ -42,6 +42,8 @@ class BadFile(UserError):
 
 @dataclass(frozen=True)
 class Picture:
+    """A decoded picture file, with its bytes."""
+
     path: Path
     data: bytes
     format: str | None
@@ -59,6 +61,7 @@ class Picture:
         return self.image.mode[0] in "IF"
 
     def rgb(self) -> NDArray[np.uint8]:
+        """Returns uint8 [H, W, 3]."""
         if self.is_deep:
             return np.repeat(_eight_bits(np.asarray(self.image))[..., None], 3, axis=2)
         if self.image.has_transparency_data:
@@ -66,6 +69,7 @@ class Picture:
         return np.asarray(self.image if self.image.mode == "RGB" else self.image.convert("RGB"))
 
     def resized(self, size: tuple[int, int]) -> "Picture":
+        """Returns it at this (width, height)."""
         if size == self.image.size:
             return self
         return replace(self, format=None, image=Image.fromarray(self.rgb()).resize(size))
@@ -79,6 +83,7 @@ class Picture:
 
 
 def read_picture(path: Path) -> Picture:
+    """Decodes a file and applies its EXIF orientation, or raises `BadFile`."""
     try:
         if path.stat().st_size > MAX_MEMBER_BYTES:
             raise BadFile(path, f"is over the limit of {MAX_MEMBER_BYTES:,} bytes")
@@ -102,7 +107,7 @@ def read_picture(path: Path) -> Picture:
 
 
 def count_pixels(path: Path) -> int:
-    """From the header alone; 0 for a file that `read_picture` will refuse."""
+    """Returns a picture's area from its header; 0 for a file that `read_picture` will refuse."""
     try:
         with Image.open(path, formats=_FORMATS) as image:
             return image.width * image.height
@@ -111,6 +116,7 @@ def count_pixels(path: Path) -> int:
 
 
 def is_grey(rgb: NDArray[np.uint8]) -> bool:
+    """Whether RGB [H, W, 3] is grey, up to the noise of lossy saving."""
     red, green, blue = np.moveaxis(rgb, -1, 0).astype(np.int16)
     return bool(max(np.abs(red - green).max(), np.abs(green - blue).max()) <= _GREY_SPREAD)
 

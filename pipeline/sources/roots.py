@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.errors import UserError, some_of
-from pipeline.shardset.files import is_system_file
+from pipeline.common.errors import UserError, some_of
+from pipeline.common.files import is_system_file
 from pipeline.sources.folders import natural_order, portable, read_video_list
 from pipeline.sources.manifest import DatasetManifest, FolderPair
 
@@ -31,12 +31,13 @@ class Location:
 
 
 def default_root(data: Path, *names: str) -> Path:
-    """The first of these folders that `data` holds, in any case: archives unpack as `DAVIS` or `DUTS`."""
+    """Returns the first of these folders that `data` holds, in upper or lower case."""
     present = {folder.name.lower(): folder for folder in sorted(data.glob("*/"))}
     return next((present[name.lower()] for name in names if name.lower() in present), data / names[-1])
 
 
 def locate(manifest: DatasetManifest, root: Path) -> list[Location]:
+    """Finds a manifest's folders under a root, or names those that are missing."""
     layout = next((pairs for pairs in manifest.layouts if _has(root, pairs[0])), manifest.layouts[0])
     locations = []
     for pair in layout:
@@ -51,6 +52,7 @@ def locate(manifest: DatasetManifest, root: Path) -> list[Location]:
 
 
 def holds(manifest: DatasetManifest, root: Path) -> bool:
+    """Whether a root has one of the manifest's layouts."""
     return any(_has(root, pairs[0]) for pairs in manifest.layouts)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.shardset.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -21,18 +21,21 @@ _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,yuv4mpegpipe"
 
 
 class Timing(NamedTuple):
+    """A video's length and frame rate."""
+
     frames: int | None  # as the file's header says
     rate: Fraction | None  # frames a second, on average
 
 
 def timing_of(path: Path) -> Timing:
+    """Reads a video's timing from its header."""
     with _opened(path) as (_, stream):
         rate = stream.average_rate or stream.guessed_rate  # PyAV's own type, in some releases
         return Timing(stream.frames or None, Fraction(rate.numerator, rate.denominator) if rate else None)
 
 
 def read_video(path: str | Path) -> Iterator[NDArray[np.uint8]]:
-    """Each frame as RGB [H, W, 3], turned as a player would show it."""
+    """Yields each frame as uint8 RGB [H, W, 3], turned as a player would show it."""
     file, frames = Path(path).expanduser(), 0
     with _opened(file) as (container, stream):
         for packet in container.demux(stream):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
-    """`pixels` is uint8 [B, frames, 2, size, size, 4]: each frame's image, then its flow picture.
+    """A training batch, as uint8 `pixels` [B, frames, 2, size, size, 4]: each image, then its flow picture.
 
     Resizing takes four channels as quickly as three, so the fourth of the middle frame's image is the mask.
     """
@@ -29,4 +29,5 @@ class Batch(NamedTuple):
         return self.pixels[:, self.pixels.shape[1] // 2, 0, ..., 3] > 127
 
     def split(self, samples: int) -> list["Batch"]:
+        """Cuts it into micro-batches of at most this many samples."""
         return list(map(Batch, self.pixels.split(samples)))

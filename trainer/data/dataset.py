@@ -11,19 +11,21 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
-from pipeline.shardset.cache import Cache
-from pipeline.shardset.limits import DEFAULT_CACHE_GB
+from pipeline.common.cli import DEFAULT_CACHE_GB
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.schema import FLOW, IMAGE, MASK
+from pipeline.shardset.storage.cache import Cache
 from trainer.data.decoding import decode, resize_picture
+from trainer.data.mixing import Weighted
 from trainer.data.order import SampleOrder
 from trainer.data.parts import PartReader
-from trainer.data.schedule import Weighted
 
 _WINDOW = 32
 
 
 class Sample(TypedDict):
+    """One item of a `ShardDataset`."""
+
     image: Tensor  # uint8 [3, H, W]
     flow: Tensor  # uint8 [3, H, W], the colour-wheel picture
     mask: Tensor  # uint8 [H, W], 0 or 1
@@ -81,7 +83,7 @@ class ShardDataset(Dataset[Sample]):
     def sampler(
         self, stop: int, *, start: int = 0, seed: int = 0, rank: int = 0, ranks: int = 1
     ) -> Sampler[int]:
-        """These positions of `trainer.fit`'s order, which keeps to the weights and to few shards at once."""
+        """Samples these positions of `fit`'s order, which keeps to the weights and to few shards at once."""
         schedule = Weighted([part.weight for part in self._parts])
         order = SampleOrder(self._parts, schedule, seed=seed, window=_WINDOW)
         even_stop = stop - (stop - start) % ranks  # so that no rank waits for another

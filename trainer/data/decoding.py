@@ -16,14 +16,17 @@ _MOST_SIDE = 2.5  # times that of the network's input: 720p at 512
 
 
 def decode(shard: ShardReader, entry: Entry, member: str) -> Tensor:
-    """A JPEG member as [H, W, 3], a PNG member as [H, W]."""
+    """Decodes a JPEG member as uint8 [H, W, 3], or a PNG member as [H, W]."""
     return torch.from_numpy(np.array(picture_of(shard, entry, member)))
 
 
 def decode_padded(
     shard: ShardReader, entry: Entry, member: str, flipped: Sequence[int], *, with_mask: bool = False
 ) -> Tensor:
-    """A JPEG member as [H, W, 4], flipped along these axes. The fourth channel is the mask, or padding."""
+    """Decodes a JPEG member as [H, W, 4], flipped along these axes.
+
+    The last channel is the mask, or padding.
+    """
     picture = picture_of(shard, entry, member)
     if with_mask:
         mask = picture_of(shard, entry, MASK)
@@ -37,23 +40,23 @@ def decode_padded(
 
 
 def resize_picture(rgb: Tensor, size: int) -> Tensor:
-    """uint8 [H, W, C] to [C, size, size]."""
+    """Resizes uint8 [H, W, C] to [C, size, size]."""
     return resize_pictures(rgb[None], size)[0]
 
 
 def resize_pictures(rgb: Tensor, size: int) -> Tensor:
-    """uint8 [B, H, W, C] to [B, C, size, size], channels-last, where torch's resize is fastest."""
+    """Resizes uint8 [B, H, W, C] to [B, C, size, size], channels-last, where torch is fastest."""
     pictures = rgb.permute(0, 3, 1, 2)
     return _bicubic(pictures, (size, size)) if rgb.is_cpu else resize_as_floats(pictures, size)
 
 
-def lighten(rgb: Tensor, size: int) -> Tensor:
+def downscale_if_large(rgb: Tensor, size: int) -> Tensor:
     """Downscales a large [H, W, C] image early, to save queue memory and a large copy to the GPU."""
     return resize_picture(rgb, size).permute(1, 2, 0) if max(rgb.shape[:2]) > _MOST_SIDE * size else rgb
 
 
 def resize_as_floats(pictures: Tensor, size: int) -> Tensor:
-    """A GPU resizes no uint8. The CPU clips overshoot after each axis, so this does too."""
+    """Resizes uint8 [B, C, H, W] on a GPU as a CPU does, which clips overshoot after each axis."""
     values = pictures.float()
     for shape in ((pictures.shape[2], size), (size, size)):
         values = _bicubic(values, shape).round_().clamp_(0, 255)

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from multiprocessing.sharedctypes import Synchronized
 from typing import TypeVar
 
-from pipeline.shardset.remote import RemoteStore
-from trainer.data.loading import leave_signals_to_the_parent
+from pipeline.shardset.storage.remote import RemoteStore
 from trainer.data.stream import TrainingStream
+from trainer.data.workers import leave_signals_to_the_parent
 
 _DOWNLOADS = 4
 _TICK_SECONDS = 0.5
@@ -22,10 +22,10 @@ Batch = TypeVar("Batch")
 
 
 @contextmanager
-def fetch_ahead(
+def prefetch_shards(
     stream: TrainingStream, steps: range
 ) -> Iterator[Callable[[Iterable[Batch]], Iterable[Batch]]]:
-    """Yields a wrapper for the batches of these steps, by which the fetching keeps pace with them."""
+    """Downloads shards in the background. Yields a wrapper for the batches, by which it keeps pace."""
     if not steps or not _remote_parts(stream):
         yield lambda batches: batches
         return
@@ -47,6 +47,7 @@ def fetch_ahead(
 
 
 def cache_shortage(stream: TrainingStream) -> str | None:
+    """Returns a note if the run reads more remote shards at a time than the cache holds."""
     stores = _remote_parts(stream)
     at_once = sum(
         sum(sorted(shard.tar.size for shard in stream.located[part].part.shards)[-stream.sampling.window :])
@@ -68,7 +69,7 @@ def _remote_parts(stream: TrainingStream) -> dict[int, RemoteStore]:
 
 
 class Lookahead:
-    """The shards of the next positions, about a window's worth, in the order in which they came in sight."""
+    """Tracks the shards that the next window's worth of positions will read."""
 
     def __init__(self, stream: TrainingStream, stop: int) -> None:
         largest = max(shard.samples for _, part in stream.located for shard in part.shards)
@@ -77,6 +78,7 @@ class Lookahead:
         self._last_use: dict[ShardNumber, int] = {}
 
     def at(self, position: int) -> list[ShardNumber]:
+        """Returns those from this position on, in the order of their first use."""
         ahead = range(max(self._seen, position), min(position + self._reach, self._stop))
         for coming in ahead:
             place = self._order[coming]
@@ -100,6 +102,6 @@ def _fetch(stream: TrainingStream, step: "Synchronized[int]", last_step: int) ->
                 shard = stream.located[part].part.shards[number]
                 for file in (shard.index, shard.tar):
                     if not store.cache.keep(file) and file.sha256 not in started:
-                        started[file.sha256] = pool.submit(store.fetch_ahead, file)
+                        started[file.sha256] = pool.submit(store.prefetch, file)
         time.sleep(_TICK_SECONDS)
     os._exit(0)  # waiting for downloads would keep the run's lock, which it inherited, from a resume

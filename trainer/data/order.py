@@ -9,18 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.shardset.schema import Part
-from trainer.data.schedule import Schedule
+from trainer.data.mixing import Schedule
 
 _ORDER_STREAM = 1
 
 
 class Place(NamedTuple):
+    """Where a labelled sample lies in a set."""
+
     part: int
     shard: int
     sample: int  # counts the shard's labelled samples only
 
 
 class SampleOrder:
+    """Maps each position of a run to its `Place`, shuffled anew for each epoch."""
+
     def __init__(self, parts: Sequence[Part], schedule: Schedule, *, seed: int, window: int) -> None:
         self._schedule = schedule
         self._parts = [

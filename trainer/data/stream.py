@@ -9,20 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pipeline.motion import Draw, synthetic_colours
+from pipeline.motion import MotionParams, synthetic_colours
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.reader import LocatedPart
 from pipeline.shardset.schema import DEPTH, FLOW, IMAGE
 from trainer.data.batch import Batch
 from trainer.data.decoding import decode, decode_padded, resize_picture
+from trainer.data.mixing import Schedule
 from trainer.data.order import SampleOrder
-from trainer.data.parts import PartReader, Stored
-from trainer.data.schedule import Schedule
+from trainer.data.parts import PartReader, SampleRef
 from trainer.data.warp import draw_affine, warp
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
+    """The settings that decide a run's batches."""
+
     sizes: Sequence[int]  # each step draws one
     batch_size: int
     seed: int
@@ -34,6 +36,8 @@ class Sampling:
 
 
 class TrainingStream:
+    """Makes the batch of any step, with its data augmentation."""
+
     def __init__(self, located: Sequence[LocatedPart], sampling: Sampling) -> None:
         parts = [part for _, part in located]
         for part in parts:
@@ -53,7 +57,7 @@ class TrainingStream:
     def batch(
         self, step: int, share: range, each: Callable[..., Iterable[None]] = map, size: int | None = None
     ) -> Batch:
-        """These rows of the global batch of a step, counted from 0.
+        """Returns these rows of the global batch of a step, counted from 0.
 
         `each` may be a thread pool's `map`. `size` replaces the one that the step draws.
         """
@@ -66,7 +70,7 @@ class TrainingStream:
         list(each(self._fill, pixels, positions, clips))
         return Batch(pixels)
 
-    def _fill(self, row: Tensor, position: int, frames: list[Stored]) -> None:
+    def _fill(self, row: Tensor, position: int, frames: list[SampleRef]) -> None:
         """Decodes, flips, resizes and warps one sample into its row [frames, 2, size, size, 4] of a batch."""
         seed, clip, size = self.sampling.seed, self.sampling.clip, row.shape[2]
         target = frames[clip.index(0)]
@@ -86,14 +90,16 @@ class TrainingStream:
         elif is_still:
             row[1:] = row[0]
 
-    def _still_flow(self, still: Stored, flipped: list[int], rng: Random) -> Tensor | None:
+    def _still_flow(self, still: SampleRef, flipped: list[int], rng: Random) -> Tensor | None:
         """[H, W, 4], or None where the image stands in for it."""
         match self.sampling.still_flow:
             case "stored":
                 return decode_padded(*still, FLOW, flipped)
             case "fresh":
                 depth = decode(*still, DEPTH).flip(flipped)
-                colours = pad(torch.from_numpy(synthetic_colours(depth.numpy(), Draw.sample(rng))), (0, 1))
+                colours = pad(
+                    torch.from_numpy(synthetic_colours(depth.numpy(), MotionParams.sample(rng))), (0, 1)
+                )
                 as_numbers = colours.view(torch.int32)[:, 0]  # one look-up for all of a pixel's channels
                 return (
                     as_numbers.index_select(0, depth.flatten().int()).view(torch.uint8).view(*depth.shape, 4)

@@ -17,6 +17,7 @@ Affine = tuple[float, ...]  # the two rows of its matrix
 
 
 def draw_affine(rng: Random) -> Affine:
+    """Draws a small rotation, zoom and shift."""
     angle = math.radians(rng.uniform(-_MOST_DEGREES, _MOST_DEGREES))
     zoom = 1 + rng.uniform(-_MOST_ZOOM, _MOST_ZOOM)
     dx, dy = (2 * rng.uniform(-_MOST_SHIFT, _MOST_SHIFT) for _ in range(2))  # the grid spans -1..1
@@ -25,7 +26,7 @@ def draw_affine(rng: Random) -> Affine:
 
 
 def warp(pictures: Tensor, affines: Sequence[Affine]) -> Tensor:
-    """uint8 [C, size, size] to [len(affines), C, size, size]. What comes into view mirrors the edge."""
+    """Warps uint8 [C, size, size] to [len(affines), C, size, size]. What comes into view mirrors the edge."""
     copies = pictures.float().expand(len(affines), -1, -1, -1)
     grid = affine_grid(torch.tensor(affines).view(-1, 2, 3), list(copies.shape), align_corners=False)
     return grid_sample(copies, grid, padding_mode="reflection", align_corners=False).round_().to(torch.uint8)

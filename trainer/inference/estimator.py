@@ -1,55 +1,44 @@
-"""Chooses the model for new input's motion: the user's, else the one that the checkpoint was trained with."""
+"""Chooses how new input gets its flow: as the user says, else with the model that training had."""
 
-from typing import Literal
+from dataclasses import replace
 
-from pipeline import estimators
-from pipeline.build.options import MotionOptions
-from pipeline.cli import note
-from pipeline.errors import UserError
-from pipeline.estimators.protocols import DepthModel, FlowModel, ModelSource
+from pipeline.common.console import note
+from pipeline.common.errors import UserError
+from pipeline.flow.methods import FlowMethod, choose_method
+from pipeline.flow.options import FLOW_MODELS, MotionOptions
 from pipeline.shardset.schema import Estimator
-from trainer.training.checkpoint import CheckpointConfig
+from trainer.checkpoints.checkpoint import CheckpointConfig
 
 
-def flow_model_for(config: CheckpointConfig, options: MotionOptions) -> ModelSource[FlowModel]:
-    trained = _recorded(config, "flow")
-    name, weights = options.flow_model, options.flow_weights
-    if trained and name in (None, trained.name):
-        if trained.name not in estimators.FLOW_MODELS:
-            raise UserError(f"The checkpoint had {trained}, which this release lacks. Give --flow-model.")
-        name, weights = trained.name, weights or trained.weights
-        if trained.sha256 and not weights:
-            raise UserError(
-                f"The checkpoint had {trained}, from a weights file (SHA-256 {trained.sha256[:12]}). "
-                "Give --flow-weights that file, or choose another --flow-model."
-            )
-    model = estimators.flow_model(name, weights)
-    _compare(model.record(), trained)
-    return model
+def method_for(config: CheckpointConfig, options: MotionOptions) -> FlowMethod:
+    """Returns the method for options that are already applied to a kind of input, and names its model."""
+    if options.flow_from or options.depth_from:
+        return choose_method(options)
+    # The model of the part with the most weight, in the latest training that had any.
+    parts = sorted(config.trained_on, key=lambda part: (part.inherited, -part.weight))
+    used = (part.origin.estimator for part in parts)
+    trained = next((each for each in used if each.kind == options.motion and each.name != "given"), None)
+    method = choose_method(_defaulting_to(trained, options) if trained else options)
+    other = trained and not method.record().same_model(trained)
+    note(f"Motion: {method.record()}" + (f". Training had another model: {trained}." if other else "."))
+    return method
 
 
-def depth_model_for(config: CheckpointConfig, options: MotionOptions) -> ModelSource[DepthModel]:
-    trained, name = _recorded(config, "depth"), options.depth_model
-    if trained and not name:
-        if "/" not in trained.name:  # a folder's own name, and no hub's
+def _defaulting_to(trained: Estimator, options: MotionOptions) -> MotionOptions:
+    if trained.kind == "depth":
+        if not options.depth_model and "/" not in trained.name:  # a folder's own name, and no hub's
             raise UserError(
                 f"The checkpoint was trained with {trained}, from a folder. Give it as --depth-model."
             )
-        name = trained.name
-    model = estimators.depth_model(name)
-    _compare(model.record(), trained)
-    return model
-
-
-def _recorded(config: CheckpointConfig, kind: Literal["depth", "flow"]) -> Estimator | None:
-    """That of the part with the most weight, in the latest training that had any. Given files record none."""
-    parts = sorted(config.trained_on, key=lambda part: (part.inherited, -part.weight))
-    used = (part.origin.estimator for part in parts)
-    return next(
-        (estimator for estimator in used if estimator.kind == kind and estimator.name != "given"), None
-    )
-
-
-def _compare(chosen: Estimator, trained: Estimator | None) -> None:
-    other = trained and not chosen.same_model(trained)
-    note(f"Motion: {chosen}" + (f". Training had another model: {trained}." if other else "."))
+        return replace(options, depth_model=options.depth_model or trained.name)
+    if options.flow_model not in (None, trained.name):
+        return options
+    if trained.name not in FLOW_MODELS:
+        raise UserError(f"The checkpoint had {trained}, which this release lacks. Give --flow-model.")
+    weights = options.flow_weights or trained.weights
+    if trained.sha256 and not weights:
+        raise UserError(
+            f"The checkpoint had {trained}, from a weights file (SHA-256 {trained.sha256[:12]}). "
+            "Give --flow-weights that file, or choose another --flow-model."
+        )
+    return replace(options, flow_model=trained.name, flow_weights=weights)

@@ -6,15 +6,15 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from pipeline.cli import progress_bar
-from pipeline.estimators.protocols import Rgb
-from pipeline.shardset.files import commit, draft_in
-from pipeline.sources.masks import Mask
-from trainer.inference.footage import Footage
-from trainer.inference.motion import Shot
+from pipeline.common.console import progress_bar
+from pipeline.common.files import commit, temporary_in
+from pipeline.flow.frames import InputFrame
+from pipeline.sources.labels.mask_files import Mask
+from trainer.inference.inputs import Input
 from trainer.inference.segment import Prediction
 
 _OVERLAY_SIDE = 1920
@@ -22,33 +22,34 @@ _TINT = (255, 40, 120)
 
 
 def save_png(pixels: NDArray[Any], folder: Path, name: str) -> None:
+    """Saves a mask or grey levels [H, W] as `folder/NAME.png`."""
     file = folder / f"{name}.png"
     file.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).convert("L").save(file, compress_level=3)
 
 
 def write_predictions(
-    results: Iterable[tuple[Shot, Prediction]], footage: Footage, out: Path, *, soft: bool
+    results: Iterable[tuple[InputFrame, Prediction]], given: Input, out: Path, *, soft: bool
 ) -> Path:
-    """Gives the overlay's file."""
-    file = out / ("overlay.jpg" if footage.kind == "stills" else "overlay.mp4")
-    with progress_bar(footage.length, "frame") as bar, ExitStack() as stack:
+    """Writes the masks and the overlay, and returns the overlay's file."""
+    file = out / ("overlay.jpg" if given.kind == "stills" else "overlay.mp4")
+    with progress_bar(given.length, "frame") as bar, ExitStack() as stack:
         show = None
-        for shot, prediction in results:
-            save_png(prediction.mask, out / "masks", shot.name)
+        for frame, prediction in results:
+            save_png(prediction.mask, out / "masks", frame.name)
             if soft:
-                save_png(prediction.grey, out / "soft", shot.name)
-            picture = _overlay(shot.rgb, prediction.mask)
-            if footage.kind == "stills":
+                save_png(prediction.grey, out / "soft", frame.name)
+            picture = _overlay(frame.rgb, prediction.mask)
+            if given.kind == "stills":
                 picture.save(file, quality=92)
             else:
-                show = show or stack.enter_context(_video_writer(file, footage.rate, picture.size))
+                show = show or stack.enter_context(_video_writer(file, given.rate, picture.size))
                 show(picture)
             bar.update()
     return file
 
 
-def _overlay(rgb: Rgb, mask: Mask) -> Image.Image:
+def _overlay(rgb: NDArray[np.uint8], mask: Mask) -> Image.Image:
     """The object tinted and outlined. Both sides are even, as a browser's decoder needs them."""
     scale = min(_OVERLAY_SIDE / max(mask.shape), 1)
     height, width = (max(int(side * scale) // 2 * 2, 2) for side in mask.shape)
@@ -66,8 +67,8 @@ def _video_writer(
     """H.264 in MP4 with its index first, which browsers play as it loads. It is named once it is whole."""
     import av
 
-    with draft_in(file.parent.absolute()) as draft:
-        with av.open(str(draft), "w", format="mp4", options={"movflags": "+faststart"}) as container:
+    with temporary_in(file.parent.absolute()) as temporary:
+        with av.open(str(temporary), "w", format="mp4", options={"movflags": "+faststart"}) as container:
             stream = container.add_stream("libx264", rate.limit_denominator(1001), {"preset": "veryfast"})
             codec = stream.codec_context
             codec.width, codec.height, codec.pix_fmt = *size, "yuv420p"
@@ -75,4 +76,4 @@ def _video_writer(
             codec.colorspace = av.video.reformatter.Colorspace.ITU601
             yield lambda picture: container.mux(stream.encode(av.VideoFrame.from_image(picture)))
             container.mux(stream.encode())
-        commit(draft, file)
+        commit(temporary, file)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from pipeline.cli import note
-from trainer.compiling import can_compile, cause_of, compile_network
-from trainer.hardware import Hardware
+from pipeline.common.console import note
 from trainer.models.two_stream import Features, TwoStream
+from trainer.runtime.compiling import can_compile, cause_of, compile_network
+from trainer.runtime.hardware import Hardware
 
 _GPU_BATCH, _CPU_BATCH = 32, 1
 _FRAMES_TO_REPAY_COMPILING = 50_000
@@ -35,13 +35,13 @@ class Runner:
             self._compiled, self._may_compile = compile_network(self._network), False
 
     def encode(self, images: Tensor, flows: Tensor) -> Features:
-        """Two batches [B, 3, size, size] in 0..1 to four maps."""
+        """Encodes two batches [B, 3, size, size] in 0..1 as four maps."""
         self._frames += len(images)
         self.expect(self._frames)
         return self._run("encode", lambda network: network.encode(images, flows), len(images))
 
     def decode(self, clip: Sequence[Features]) -> Tensor:
-        """The features of each frame in `clip` to logits [B, 2, size, size]."""
+        """Decodes the features of each frame in `clip` to logits [B, 2, size, size]."""
         size = (self.size, self.size)
         return self._run("decode", lambda network: [network.decode(clip, size)], len(clip[0][0]))[0]
 

@@ -13,24 +13,24 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pipeline.compute.batches import by_shape, in_batches
-from pipeline.compute.transfer import download, upload
-from pipeline.sources.masks import Mask
+from pipeline.common.batches import by_shape, in_batches
+from pipeline.common.transfer import to_device, to_host
 from trainer.data.decoding import resize_pictures
 from trainer.data.frames import Frame
-from trainer.hardware import as_input
 from trainer.inference.runner import Runner
 from trainer.models.two_stream import Features
+from trainer.runtime.hardware import as_input
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Each array is [H, W], at the frame's own size."""
+    """The network's output for one frame. Each array is [H, W], at the frame's own size."""
 
     margin: NDArray[np.float32]  # the object's logit minus the background's
 
     @cached_property
-    def mask(self) -> Mask:
+    def mask(self) -> NDArray[np.bool_]:
+        """Where the object is."""
         return self.margin > 0
 
     @cached_property
@@ -45,7 +45,7 @@ class Prediction:
         return np.where(self.mask, np.maximum(levels, 128), np.minimum(levels, 127))
 
 
-class _Encoded(NamedTuple):
+class _EncodedFrame(NamedTuple):
     frame: Frame
     features: Features
 
@@ -55,13 +55,13 @@ def segment(runner: Runner, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Pr
     """Predicts each frame that has a `shape`, in order."""
 
     def resized(pictures: list[Tensor]) -> Tensor:
-        each = by_shape(lambda alike: resize_pictures(upload(alike, runner.device), runner.size), pictures)
+        each = by_shape(lambda alike: resize_pictures(to_device(alike, runner.device), runner.size), pictures)
         return as_input(torch.stack([x.movedim(0, -1) for x in each]).movedim(-1, 1))
 
-    def encode(batch: list[Frame]) -> list[_Encoded]:
+    def encode(batch: list[Frame]) -> list[_EncodedFrame]:
         maps = runner.encode(resized([at.image for at in batch]), resized([at.flow for at in batch]))
         rows = zip(*(x.split(1) for x in maps), strict=True)
-        return [_Encoded(frame, list(row)) for frame, row in zip(batch, rows, strict=True)]
+        return [_EncodedFrame(frame, list(row)) for frame, row in zip(batch, rows, strict=True)]
 
     def decode(batch: list[tuple[Frame, list[Features]]]) -> list[tuple[Frame, list[Tensor]]]:
         targets, clips = zip(*batch, strict=True)
@@ -79,7 +79,7 @@ def segment(runner: Runner, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Pr
 
     clips = _clips(in_batches(encode, frames, runner.batch_size), runner.clip)
     wanted = ((frame, clip) for frame, clip in clips if frame.shape)
-    for frame, (margin,) in download(in_batches(decode, wanted, runner.batch_size), lag=runner.batch_size):
+    for frame, (margin,) in to_host(in_batches(decode, wanted, runner.batch_size), lag=runner.batch_size):
         yield frame, Prediction(margin)
 
 
@@ -87,10 +87,12 @@ def _joined(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat(tuple(maps)) if maps[1:] else maps[0]
 
 
-def _clips(encoded: Iterable[_Encoded], steps: tuple[int, ...]) -> Iterator[tuple[Frame, list[Features]]]:
+def _clips(
+    encoded: Iterable[_EncodedFrame], steps: tuple[int, ...]
+) -> Iterator[tuple[Frame, list[Features]]]:
     """Each frame with the features at these steps from it. It stands in for neighbours that it lacks."""
     reach = max(map(abs, steps))
-    window: deque[_Encoded | None] = deque([None] * (2 * reach + 1), maxlen=2 * reach + 1)
+    window: deque[_EncodedFrame | None] = deque([None] * (2 * reach + 1), maxlen=2 * reach + 1)
     for newest in chain(encoded, [None] * reach):
         window.append(newest)
         if target := window[reach]:

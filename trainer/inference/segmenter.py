@@ -1,87 +1,105 @@
 """From a checkpoint and plain frames to masks."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageOps
 
-from pipeline.build.choice import applicable
-from pipeline.build.options import USER_FLOW_MAX_SIDE, MotionOptions
-from pipeline.errors import UserError
-from pipeline.estimators.protocols import Rgb
+from pipeline.common.errors import UserError
+from pipeline.flow.frames import InputFrame, with_neighbours
+from pipeline.flow.options import MotionOptions
+from pipeline.motion import MotionParams
 from pipeline.shardset.schema import Kind
-from trainer.data.decoding import lighten
+from pipeline.sources.folders import DEPTH_MAPS, PICTURES, Folder
+from trainer.checkpoints.checkpoint import load_checkpoint
+from trainer.data.decoding import downscale_if_large
 from trainer.data.frames import Frame
-from trainer.hardware import Hardware
-from trainer.inference import motion
-from trainer.inference.estimator import depth_model_for, flow_model_for
-from trainer.inference.motion import Shot, WithFlow
+from trainer.inference.estimator import method_for
 from trainer.inference.runner import Runner
 from trainer.inference.segment import Prediction, segment
-from trainer.training.checkpoint import load_checkpoint
+from trainer.runtime.hardware import Hardware
+
+_WithFlow = Callable[[Iterable[InputFrame]], Iterator[tuple[InputFrame, NDArray[np.uint8]]]]
 
 
 class Segmenter:
-    """Takes `trainer.predict`'s options by their names, such as `flow_model="dis"`."""
+    """Segments videos and images. It takes `trainer.predict`'s options by name, as in `flow_model="dis"`."""
 
     def __init__(
         self, checkpoint: str | Path, *, device: str = "auto", precision: str = "auto", **options: Any
     ) -> None:
-        self._options = MotionOptions(**options)
-        self._hardware = Hardware.choose(device, 0, precision)
+        self._options = MotionOptions(**options).for_own_files()
+        hardware = Hardware.choose(device, 0, precision)
         network, self._config = load_checkpoint(Path(checkpoint).expanduser())
-        self._runner = Runner(network, self._config.architecture.size, self._hardware)
-        self._motions: dict[Kind, WithFlow] = {}
+        self._runner = Runner(network, self._config.architecture.size, hardware)
+        self._flow_paths: dict[Kind, _WithFlow] = {}
 
     def video(self, frames: Iterable[ArrayLike | Image.Image]) -> Iterator[Prediction]:
-        """A prediction for each frame, in order. It reads only a few frames ahead."""
-        shots = (Shot(f"{number:05d}", _as_rgb(frame)) for number, frame in enumerate(frames))
-        return (prediction for _, prediction in self.shots(shots, "videos"))
+        """Yields a prediction for each frame, in order. It reads only a few batches ahead."""
+        named = (InputFrame(f"{number:05d}", _as_rgb(frame)) for number, frame in enumerate(frames))
+        return (prediction for _, prediction in self.predict(named, "videos"))
 
     def image(self, image: ArrayLike | Image.Image) -> Prediction:
-        ((_, prediction),) = self.shots([Shot("image", _as_rgb(image))], "stills")
+        """Returns the prediction for one still."""
+        ((_, prediction),) = self.predict([InputFrame("image", _as_rgb(image))], "stills")
         return prediction
 
-    def shots(
-        self, shots: Iterable[Shot], kind: Kind, count: int | None = None
-    ) -> Iterator[tuple[Shot, Prediction]]:
+    def predict(
+        self, frames: Iterable[InputFrame], kind: Kind, count: int | None = None
+    ) -> Iterator[tuple[InputFrame, Prediction]]:
+        """Yields each frame with its prediction. A known `count` lets a long job compile at once."""
+        if kind not in self._flow_paths:
+            self._flow_paths[kind] = self._load_flow_path(kind)
         self._runner.expect(count or 0)
-        if kind not in self._motions:
-            self._motions[kind] = self._choose_motion(kind)
-        size, waiting = self._config.architecture.size, deque[Shot]()
+        waiting = deque[InputFrame]()
 
-        def frames() -> Iterator[Frame]:
-            for number, (shot, flow) in enumerate(self._motions[kind](_of_one_size(shots))):
-                waiting.append(shot)
-                image, motion_picture = (lighten(torch.tensor(rgb), size) for rgb in (shot.rgb, flow))
-                yield Frame("", number, shot.name, image, motion_picture, shape=shot.rgb.shape[:2])
+        def with_flow() -> Iterator[Frame]:
+            for number, (frame, flow) in enumerate(self._flow_paths[kind](_of_one_size(frames))):
+                waiting.append(frame)
+                image, picture = (
+                    downscale_if_large(torch.tensor(rgb), self._runner.size) for rgb in (frame.rgb, flow)
+                )
+                yield Frame("", number, frame.name, image, picture, shape=frame.rgb.shape[:2])
 
-        return ((waiting.popleft(), prediction) for _, prediction in segment(self._runner, frames()))
+        return ((waiting.popleft(), prediction) for _, prediction in segment(self._runner, with_flow()))
 
-    def _choose_motion(self, kind: Kind) -> WithFlow:
-        options, device = applicable(self._options, kind), str(self._hardware.device)
-        if options.flow_from:
-            return motion.from_flow_pictures(Path(options.flow_from))
-        if options.depth_from:
-            return motion.from_depth_maps(Path(options.depth_from), options.seed)
-        if options.motion == "flow":
-            max_side = USER_FLOW_MAX_SIDE if options.flow_max_side is None else options.flow_max_side
-            return motion.from_frames(
-                flow_model_for(self._config, options).load(device), max_side or None, device
-            )
-        if kind == "stills" and self._config.recipe.get("still_flow") == "image" and not options.depth_model:
-            return motion.from_the_image
-        return motion.from_depth_model(
-            depth_model_for(self._config, options).load(device), options.seed, device
+    def _load_flow_path(self, kind: Kind) -> _WithFlow:
+        options, device = self._options.applied_to(kind), str(self._runner.device)
+        given = options.flow_from or options.depth_from
+        saw_images = kind == "stills" and self._config.recipe.get("still_flow") == "image"
+        if saw_images and not (given or options.depth_model):
+            return lambda frames: ((frame, frame.rgb) for frame in frames)
+        method = method_for(self._config, options)
+        model = method.model and method.model.load(device)
+        folder = Folder(Path(given), DEPTH_MAPS if options.depth_from else PICTURES) if given else None
+        # One draw for every frame, so that masks do not flicker and a file's name changes nothing.
+        params = MotionParams.sample(Random(options.seed))
+
+        def prepared(frames: Iterable[InputFrame]) -> Iterator[tuple[InputFrame, Any]]:
+            for frame, neighbours in with_neighbours(frames):
+                frame.params, frame.companion = params, _file_for(frame, folder) if folder else None
+                yield frame, method.prepare(frame, neighbours)
+
+        return lambda frames: (
+            (frame, flow.rgb()) for frame, flow in method.estimate(model, prepared(frames), device)
         )
 
 
-def _as_rgb(frame: ArrayLike | Image.Image) -> Rgb:
+def _file_for(frame: InputFrame, folder: Folder) -> Path:
+    if frame.name not in folder:
+        raise UserError(
+            f"{folder.path} has no file named {frame.name}. Give the folder of this video's own files."
+        )
+    return folder.find(frame.name)
+
+
+def _as_rgb(frame: ArrayLike | Image.Image) -> NDArray[np.uint8]:
     # A copy, because a reader may fill one buffer again and again.
     rgb = np.array(ImageOps.exif_transpose(frame).convert("RGB") if isinstance(frame, Image.Image) else frame)
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
@@ -89,12 +107,12 @@ def _as_rgb(frame: ArrayLike | Image.Image) -> Rgb:
     return rgb
 
 
-def _of_one_size(shots: Iterable[Shot]) -> Iterator[Shot]:
+def _of_one_size(frames: Iterable[InputFrame]) -> Iterator[InputFrame]:
     first = None
-    for shot in shots:
-        size = "{1}x{0}".format(*shot.rgb.shape)
+    for frame in frames:
+        size = "{1}x{0}".format(*frame.rgb.shape)
         if (first := first or size) != size:
             raise UserError(
-                f"Frame {shot.name} is {size}, and the first is {first}. Give one video at a time."
+                f"Frame {frame.name} is {size}, and the first is {first}. Give one video at a time."
             )
-        yield shot
+        yield frame

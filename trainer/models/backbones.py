@@ -1,9 +1,12 @@
 """Encoders: a picture in, features at strides 4, 8, 16 and 32 out."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 STRIDES = (4, 8, 16, 32)
@@ -38,6 +41,7 @@ class Encoder(nn.Module):
         return self.features((picture - self.mean) / self.std)
 
     def features(self, normalised: Tensor) -> list[Tensor]:
+        """Runs the backbone on normalised pictures [B, 3, H, W]."""
         raise NotImplementedError
 
 
@@ -49,16 +53,21 @@ class MitEncoder(Encoder):
     """
 
     def __init__(self, name: str) -> None:
-        from transformers import SegformerConfig, SegformerModel
-        from transformers.core_model_loading import revert_weight_conversion
+        from transformers import SegformerConfig, SegformerModel, logging
 
         channels, depths = MIT_SIZES[name]
         backbone = SegformerModel(SegformerConfig(hidden_sizes=list(channels), depths=list(depths)))
         super().__init__(backbone=backbone, channels=channels, mean=IMAGENET_MEAN, std=IMAGENET_STD)
 
+        # Saving writes the published names, so a file of each tensor's number shows how they correspond.
         names = list(backbone.state_dict())
-        numbered = revert_weight_conversion(backbone, {name: torch.tensor(n) for n, name in enumerate(names)})
-        self._in_memory = {published: names[int(number)] for published, number in numbered.items()}
+        logging.disable_progress_bar()
+        with TemporaryDirectory() as folder:
+            backbone.save_pretrained(
+                folder, state_dict={name: torch.tensor(n) for n, name in enumerate(names)}
+            )
+            numbered = {name: int(n) for name, n in load_file(Path(folder, "model.safetensors")).items()}
+        self._in_memory = {published: names[number] for published, number in numbered.items()}
         self.register_state_dict_post_hook(_to_published_names)
         self.register_load_state_dict_pre_hook(_to_names_in_memory)
 
@@ -81,7 +90,7 @@ def _rename(state: dict[str, Tensor], prefix: str, names: dict[str, str]) -> Non
 
 
 class UnsuitableBackbone(Exception):
-    pass
+    """A timm model lacks features at the four strides."""
 
 
 class TimmEncoder(Encoder):

@@ -13,6 +13,8 @@ from trainer.models.two_stream import Features, TwoStream
 
 
 class DecoderStage(nn.Module):
+    """Joins one stride's features to the coarser stage's output, and applies CBAM."""
+
     def __init__(self, *, channels: int, width: int, coarsest: bool) -> None:
         super().__init__()
         self.project = nn.Conv2d(channels, width, 1)
@@ -29,6 +31,8 @@ class DecoderStage(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Four stages from coarse to fine, and a convolution to logits."""
+
     def __init__(self, *, channels: Sequence[int], width: int) -> None:
         super().__init__()
         self.stages = nn.ModuleList(

@@ -4,6 +4,6 @@ from torch import nn
 
 
 def he_initialise(layer: nn.Module) -> None:
-    """Keeps the signal's scale through a ReLU. torch's default shrinks it, until biases turn units off."""
+    """Applies He's initialisation. torch's default shrinks the signal, until biases turn units off."""
     nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
     nn.init.zeros_(layer.get_parameter("bias"))

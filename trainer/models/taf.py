@@ -11,7 +11,7 @@ from trainer.models.initialise import he_initialise
 
 
 class Taf(nn.Module):
-    """Every map is [B, width, H, W]. All neighbours go through the same layers."""
+    """Aligns neighbouring frames' features to the target's, and fuses them. Every map is [B, width, H, W]."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -15,7 +15,10 @@ _SAD_STRIDE = 2  # finer than any feature, at a quarter of the cost of every pix
 
 
 class TsaNet(TwoStream):
-    """As in Table 3: without TAF it sees one frame, and without SAD it has DepthFlow's decoder."""
+    """TSANet.
+
+    As in its Table 3, without TAF it sees one frame, and without SAD it has DepthFlow's decoder.
+    """
 
     def __init__(
         self, *, image_encoder: Encoder, flow_encoder: Encoder, width: int, taf: bool = True, sad: bool = True

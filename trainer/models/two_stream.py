@@ -10,7 +10,7 @@ Features = list[Tensor]  # of one frame, fine to coarse
 
 
 class TwoStream(nn.Module):
-    """`encode` sees one frame at a time, so that along a video no frame is encoded twice."""
+    """Base class of both networks. `encode` is apart, so that along a video no frame is encoded twice."""
 
     clip: tuple[int, ...] = (0,)  # the frames that a prediction needs, counted from the target
 

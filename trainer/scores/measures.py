@@ -7,8 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.sources.masks import Mask
-
+Mask = NDArray[np.bool_]
 _TOLERANCE = 0.008  # of the frame's diagonal
 
 
@@ -31,6 +30,7 @@ def contour_accuracy(predicted: Mask, truth: Mask) -> float:
 
 
 def over_video(values: Sequence[float]) -> dict[str, float]:
+    """Returns the mean, recall and decay of one measure over a video's frames."""
     scores = np.asarray(values)
     # Five evenly spread edges, rounded half up; each quarter includes both of its edges.
     edges = [(quarter * (len(scores) - 1) + 2) // 4 for quarter in range(5)]

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """A benchmark's measures, and the frames that it leaves out."""
+
     name: str
     measures: Literal["J and F", "J", "saliency"]
     drops_ends: bool = False  # each video's first and last labelled frame
@@ -19,6 +21,7 @@ class Protocol:
 
     @property
     def is_soft(self) -> bool:
+        """Whether it scores confidences, and not masks."""
         return self.measures == "saliency"
 
     @property
@@ -26,6 +29,7 @@ class Protocol:
         return not (self.drops_ends or self.drops_empty)
 
     def within_ends(self, frames: Sequence[T]) -> Sequence[T]:
+        """Drops a video's first and last frame, if the protocol does."""
         return frames[1:-1] if self.drops_ends else frames
 
 
@@ -43,6 +47,7 @@ PROTOCOLS = {
 
 
 def find_protocol(name: str, *, all_frames: bool = False) -> Protocol:
+    """Returns a protocol by name. With `all_frames` it leaves no frame out."""
     if name not in PROTOCOLS:
         raise UserError(f"Unknown protocol {name!r}. Give --protocol one of: {', '.join(PROTOCOLS)}.")
     return replace(PROTOCOLS[name], drops_ends=False, drops_empty=False) if all_frames else PROTOCOLS[name]

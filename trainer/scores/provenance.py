@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from pipeline.errors import UserError, some_of
+from pipeline.common.errors import UserError, some_of
 from pipeline.shardset.reader import ShardSet
-from trainer.training.checkpoint import TrainedOn
+from trainer.checkpoints.checkpoint import TrainedOn
 
 
 def provenance_notes(
     trained_on: Sequence[TrainedOn], shard_set: ShardSet, *, allow_overlap: bool
 ) -> list[str]:
+    """Returns notes on partial sets and other estimators, and refuses a set that was trained on."""
     notes = [
         f"Note: {part.name} is partial, with {part.origin.partial}."
         for part in shard_set.parts

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import UserError, some_of
-from pipeline.sources.masks import Mask
-from trainer.scores.measures import contour_accuracy, over_video, region_similarity
+from pipeline.common.errors import UserError, some_of
+from trainer.scores.measures import Mask, contour_accuracy, over_video, region_similarity
 from trainer.scores.protocols import Protocol
 
 Measures = Mapping[str, Any]  # numbers, and the curve `F_curve`
@@ -18,7 +17,7 @@ Row = dict[str, float]
 
 
 def measure_frame(protocol: Protocol, predicted: NDArray[Any], truth: Mask) -> Measures | None:
-    """Takes a mask, or for a soft protocol 8-bit confidence. None for a frame that is left out."""
+    """Scores a mask [H, W], or for a soft protocol 8-bit confidence. None for a frame that is left out."""
     if protocol.drops_empty and not truth.any():
         return None
     if protocol.is_soft:
@@ -31,6 +30,8 @@ def measure_frame(protocol: Protocol, predicted: NDArray[Any], truth: Mask) -> M
 
 @dataclass
 class Report:
+    """Collects one set's scores, video by video."""
+
     protocol: Protocol
     frames: int = 0
     empty_frames: int = 0  # left out
@@ -41,7 +42,7 @@ class Report:
     _videos: dict[str, Measures] = field(default_factory=dict)
 
     def add(self, video: str, frames: Sequence[Measures | None]) -> None:
-        """Takes the frames within the protocol's ends."""
+        """Adds a video's measures, for the frames within the protocol's ends."""
         scored = [frame for frame in frames if frame]
         self.frames += len(scored)
         self.empty_frames += len(frames) - len(scored)
@@ -71,6 +72,7 @@ class Report:
         return {name: _row(_mean(videos)) for name, videos in members.items()}
 
     def overall(self) -> Row:
+        """Returns the means over videos."""
         if not self._videos:
             dropped = (
                 "each video's first and last frame" if self.protocol.drops_ends else "frames with no object"
@@ -82,6 +84,7 @@ class Report:
         return _row(_mean(list(self._videos.values())))
 
     def as_json(self) -> dict[str, Any]:
+        """Returns what `--json` writes."""
         facts = {name: value for name, value in vars(self).items() if name != "_videos" and value is not None}
         classes = {"classes": self.classes} if self.protocol.by_class else {}
         protocol = {"protocol": self.protocol.name, "all_frames": self.protocol.all_frames}

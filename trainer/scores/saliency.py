@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.estimators.opencv import import_opencv
+from pipeline.common.opencv import import_opencv
 
 import_opencv()  # PySODMetrics imports it, and would fail without the remedy
 
@@ -20,6 +20,7 @@ class _Smeasure(Smeasure):  # type: ignore[misc]
 
 
 def saliency_measures(soft: NDArray[np.uint8], truth: NDArray[np.bool_]) -> dict[str, Any]:
+    """Returns S, the F curve and MAE of a confidence map [H, W]."""
     stretched, _ = prepare_data(soft, truth)
     f_measure = FmeasureV2({"F": FmeasureHandler(with_dynamic=True, with_adaptive=False, beta=0.3)})
     f_measure.step(stretched, truth, normalize=False)

@@ -7,24 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.cli import progress_bar, refuse_used
-from pipeline.errors import UserError
+from pipeline.common.console import progress_bar
+from pipeline.common.errors import UserError
+from pipeline.common.files import refuse_used
+from pipeline.common.threads import in_threads
 from pipeline.shardset.reader import ShardSet
-from pipeline.shardset.threads import in_threads
-from trainer.data.frames import Frame, Listed, list_videos
-from trainer.data.loading import load_ahead
-from trainer.hardware import Hardware
+from trainer.checkpoints.checkpoint import load_checkpoint
+from trainer.data.frames import Frame, FrameRef, list_videos
+from trainer.data.workers import load_in_workers
 from trainer.inference.output import save_png
 from trainer.inference.runner import Runner
 from trainer.inference.segment import Prediction, segment
-from trainer.memory import explain_out_of_memory
+from trainer.runtime.hardware import Hardware
+from trainer.runtime.memory import explain_out_of_memory
 from trainer.scores.protocols import DEFAULT_PROTOCOL, Protocol, find_protocol
 from trainer.scores.provenance import provenance_notes
 from trainer.scores.report import Measures, Report, measure_frame
-from trainer.training.checkpoint import load_checkpoint
 
 
 class Scored(NamedTuple):
+    """Each video's measures, and the rate at which they came."""
+
     videos: dict[str, Sequence[Measures | None]]  # within the protocol's ends
     frames_per_second: float
 
@@ -39,6 +42,7 @@ def score_checkpoint(
     allow_overlap: bool = False,
     out: Path | None = None,
 ) -> dict[str, Report]:
+    """Predicts and scores each set, and saves the masks under `out` if that is given."""
     if out:
         refuse_used(out)
     network, config = load_checkpoint(checkpoint)
@@ -75,6 +79,7 @@ def score_checkpoint(
 
 
 def protocol_of(shard_set: ShardSet, name: str | None = None, all_frames: bool = False) -> Protocol:
+    """Returns the named protocol, or else the set's own."""
     own = {part.origin.protocol or DEFAULT_PROTOCOL for part in shard_set.parts}
     if not name and len(own) > 1:
         raise UserError(
@@ -87,7 +92,7 @@ def protocol_of(shard_set: ShardSet, name: str | None = None, all_frames: bool =
 
 def score_videos(
     runner: Runner,
-    videos: Sequence[Sequence[Listed]],
+    videos: Sequence[Sequence[FrameRef]],
     protocol: Protocol,
     on_prediction: Callable[[str, Prediction], None] = lambda name, prediction: None,
     until: Callable[[], bool] = lambda: False,
@@ -105,8 +110,8 @@ def score_videos(
     listed = [frame for video in videos for frame in video if frame.labelled or needs_neighbours]
     scores, started = defaultdict(list), time.perf_counter()
     each: Callable[..., Iterator[Any]] = in_threads if hardware.is_gpu else map
-    with load_ahead(
-        partial(Listed.load, size=runner.size), listed, workers=hardware.workers, pin=False
+    with load_in_workers(
+        partial(FrameRef.load, size=runner.size), listed, workers=hardware.workers, pin=False
     ) as frames:
         for video, measures in each(measure, segment(runner, frames)):
             scores[video].append(measures)

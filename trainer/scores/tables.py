@@ -1,7 +1,8 @@
 """Reports as text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
+from pipeline.common.console import table
 from trainer.scores.report import Report
 
 PAPERS_COLUMNS = {"JF_mean": "J&F", "J_mean": "J", "F_mean": "F", "S": "S", "F_max": "max F", "MAE": "MAE"}
@@ -9,6 +10,7 @@ _HEADLINE = ("J_mean", "F_mean", "JF_mean", "S", "F_max", "MAE")
 
 
 def by_video(report: Report) -> str:
+    """Formats one set's scores, with a row for each video."""
     overall, protocol = report.overall(), report.protocol
     classes = [(f"class {name}", row) for name, row in report.classes.items()]
     rows = [*report.videos.items(), *classes, ("mean", overall)]
@@ -24,7 +26,7 @@ def by_video(report: Report) -> str:
     ]
     return "\n".join(
         [
-            _table([header, *([label, *(f"{value:.4f}" for value in row.values())] for label, row in rows)]),
+            table(([label, *(f"{value:.4f}" for value in row.values())] for label, row in rows), header),
             "",
             *([f"Nothing to score in: {', '.join(report.unscored)}."] if report.unscored else []),
             *report.notes,
@@ -34,7 +36,7 @@ def by_video(report: Report) -> str:
 
 
 def by_set(reports: Mapping[str, Report]) -> str:
-    """In per cent, as the papers print them."""
+    """Formats a row for each set, in per cent as the papers print them."""
     scores = {name: report.overall() for name, report in reports.items()}
     columns = [column for column in PAPERS_COLUMNS if any(column in row for row in scores.values())]
     rows = [
@@ -45,9 +47,4 @@ def by_set(reports: Mapping[str, Report]) -> str:
         ]
         for name, report in reports.items()
     ]
-    return _table([["set", "fps", *(PAPERS_COLUMNS[column] for column in columns)], *rows])
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    width = max(len(label) for label, *_ in rows)
-    return "\n".join(label.ljust(width) + "".join(cell.rjust(10) for cell in cells) for label, *cells in rows)
+    return table(rows, ["set", "fps", *(PAPERS_COLUMNS[column] for column in columns)])

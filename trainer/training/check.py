@@ -19,7 +19,7 @@ _OF_NOISE, _OF_ITSELF, _OF_ALL = 3.0, 0.05, 0.002
 
 
 class Disagreement(Exception):
-    pass
+    """A step's loss or gradients are not the eager step's."""
 
 
 class StepCheck:
@@ -45,7 +45,7 @@ class StepCheck:
             self._tolerances.append(tolerance)
 
     def verify(self, step: Step) -> None:
-        """Raises `Disagreement`, or whatever the step raises."""
+        """Runs a step on each batch, and raises `Disagreement` or whatever the step raises."""
         for batch, expected, tolerance in zip(self._batches, self._expected, self._tolerances, strict=True):
             distances = _distances(self._run(step, batch), expected)
             for name, distance, most in zip(self._names, distances, tolerance, strict=True):

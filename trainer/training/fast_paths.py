@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from torch.nn.parallel import DistributedDataParallel
 
-from pipeline.cli import note
-from trainer.compiling import can_compile, cause_of, compile_network
+from pipeline.common.console import note
 from trainer.data.batch import Batch
-from trainer.hardware import Hardware
 from trainer.models.two_stream import TwoStream
-from trainer.team import Team
+from trainer.runtime.compiling import can_compile, cause_of, compile_network
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.hardware import Hardware
 from trainer.training.capture import CapturedStep
 from trainer.training.check import StepCheck, leaving_no_trace
 from trainer.training.recipe import Recipe
@@ -20,6 +20,7 @@ _STEPS_TO_REPAY_COMPILING = 2500  # for each input size
 
 
 def gains_by_compiling(recipe: Recipe, steps: int, hardware: Hardware) -> bool:
+    """Whether this many steps repay compiling on this hardware."""
     return steps >= _STEPS_TO_REPAY_COMPILING * len(set(recipe.size)) and can_compile(hardware)
 
 
@@ -27,47 +28,48 @@ def choose_step(
     network: TwoStream,
     recipe: Recipe,
     hardware: Hardware,
-    team: Team,
+    dist: Distributed,
     examples: Callable[[], Sequence[Batch]],
     *,
     compiled: bool,
 ) -> Step:
-    """The quickest step that agrees with the eager one on `examples`, a real batch of each size.
+    """Returns the quickest step that agrees with the eager one on `examples`, a real batch of each size.
 
     The network's weights and buffers stay as they are. Every rank makes the same choice.
     """
     step = ForwardBackward(network, recipe, hardware)
-    captured = can_capture(recipe, hardware, team)
+    captured = can_capture(recipe, hardware, dist)
     if compiled or captured:
         with leaving_no_trace(network):
             batches = examples()
             check = StepCheck(step, network, batches)
             if compiled:
-                if team.leads:
+                if dist.is_main:
                     note("Compiling the network, which takes a minute or two for each input size.")
                 quick = replace(step, network=compile_network(network))
-                if _verified("torch.compile", lambda: quick, check, team):
+                if _verified("torch.compile", lambda: quick, check, dist):
                     step = quick
             if captured and (
-                graphs := _verified("CUDA graphs", lambda: CapturedStep(step, network, batches), check, team)
+                graphs := _verified("CUDA graphs", lambda: CapturedStep(step, network, batches), check, dist)
             ):
                 return graphs
-    return replace(step, network=DistributedDataParallel(step.network)) if team.size > 1 else step
+    return replace(step, network=DistributedDataParallel(step.network)) if dist.world_size > 1 else step
 
 
-def can_capture(recipe: Recipe, hardware: Hardware, team: Team) -> bool:
+def can_capture(recipe: Recipe, hardware: Hardware, dist: Distributed) -> bool:
+    """Whether the step is one that CUDA graphs hold: on a GPU, with one rank and no micro-batches."""
     whole_batches = (recipe.micro_batch or recipe.batch_size) >= recipe.batch_size
-    return hardware.is_gpu and team.size == 1 and whole_batches
+    return hardware.is_gpu and dist.world_size == 1 and whole_batches
 
 
-def _verified(name: str, make: Callable[[], Step], check: StepCheck, team: Team) -> Step | None:
+def _verified(name: str, make: Callable[[], Step], check: StepCheck, dist: Distributed) -> Step | None:
     step, fault = None, None
     try:
         check.verify(step := make())
     except Exception as error:  # compilers and drivers fail in many ways, and the eager step has just run
         fault = cause_of(error)
-    faults = [each for each in team.gather(fault) if each]
-    if team.leads:
+    faults = [each for each in dist.all_gather(fault) if each]
+    if dist.is_main:
         note(
             f"Training without {name}: {faults[0]}."
             if faults

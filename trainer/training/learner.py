@@ -9,55 +9,59 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainer.data.batch import Batch
 from trainer.data.stream import TrainingStream
-from trainer.hardware import Hardware
 from trainer.models.two_stream import TwoStream
-from trainer.team import Team
-from trainer.training.adam import Adam
-from trainer.training.average import MovingAverage
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.hardware import Hardware
 from trainer.training.fast_paths import choose_step
+from trainer.training.optimiser import Adam, MovingAverage
 from trainer.training.recipe import Recipe
 from trainer.training.step import Step, StepOutput, logits_of
 
 
 class Learner:
-    """Call `prepare` after any `restore`, and before the first `learn`."""
+    """Takes optimiser steps.
+
+    Call `prepare` after any `load_state_dict`, and before the first `train_step`.
+    """
 
     _forward_backward: Step
 
-    def __init__(self, network: TwoStream, recipe: Recipe, hardware: Hardware, team: Team) -> None:
+    def __init__(self, network: TwoStream, recipe: Recipe, hardware: Hardware, dist: Distributed) -> None:
         self.network, self.step = network, 0
-        self._recipe, self._hardware, self._team = recipe, hardware, team
+        self._recipe, self._hardware, self._dist = recipe, hardware, dist
         hardware.place(network)
         self._adam = Adam(network, recipe.lr)
         self._scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == torch.float16)
-        self._ranks = torch.tensor(float(team.size), device=hardware.device)  # DDP divides gradients by it
+        self._ranks = torch.tensor(
+            float(dist.world_size), device=hardware.device
+        )  # DDP divides gradients by it
         self._average = MovingAverage(network, decay=recipe.average_decay) if recipe.average else None
         self._set_training_mode()
 
     @property
     def weights(self) -> Mapping[str, Tensor]:
-        """What the checkpoint holds."""
+        """The tensors that the checkpoint holds: the moving average, if there is one."""
         return self._average.tensors if self._average else self.network.state_dict()
 
     def prepare(self, stream: TrainingStream, *, compiled: bool) -> None:
         """Sets up the quickest step that gives the right gradients for the stream's next samples."""
-        recipe, hardware, team = self._recipe, self._hardware, self._team
+        recipe, hardware, dist = self._recipe, self._hardware, self._dist
 
         def examples() -> list[Batch]:
-            share = team.share_of(recipe.batch_size)
+            share = dist.share_of(recipe.batch_size)
             batches = (stream.batch(self.step, share, size=size) for size in sorted(set(recipe.size)))
             return [Batch(batch.pixels.to(hardware.device)) for batch in batches]
 
         if hardware.is_gpu:
             torch.backends.cuda.matmul.allow_tf32 = True
         self._forward_backward = choose_step(
-            self.network, recipe, hardware, team, examples, compiled=compiled
+            self.network, recipe, hardware, dist, examples, compiled=compiled
         )
 
-    def learn(self, batch: Batch) -> StepOutput:
-        """One optimiser step on this process's share of a batch, which is on the device."""
+    def train_step(self, batch: Batch) -> StepOutput:
+        """Takes one optimiser step on this rank's share of a batch, which is on the device."""
         self.step += 1
-        reseed(self._recipe.seed, self.step, self._team.rank)
+        reseed(self._recipe.seed, self.step, self._dist.rank)
         output = self._forward_backward(batch, self._scaler.scale(self._ranks))
         self._scaler.step(self._adam)
         self._scaler.update()
@@ -65,16 +69,19 @@ class Learner:
             self._average.update(self.step)
         return output
 
-    def is_sound(self, batch: Batch) -> bool:
-        """A step with a finite loss can still leave weights that overflow."""
+    def is_finite(self, batch: Batch) -> bool:
+        """Whether the state and the output are finite.
+
+        A finite loss can still leave weights that overflow.
+        """
         with torch.no_grad():
             self.network.eval()
             logits = logits_of(self.network, batch.split(1)[0], self._hardware)
         self._set_training_mode()
-        return bool(torch.stack([x.isfinite().all() for x in (logits, *self.state().values())]).all())
+        return bool(torch.stack([x.isfinite().all() for x in (logits, *self.state_dict().values())]).all())
 
-    def state(self) -> dict[str, Tensor]:
-        """Named as the checkpoint's tensors are, so that it outlives a library's renaming of its layers."""
+    def state_dict(self) -> dict[str, Tensor]:
+        """Returns all that a resume needs, under the checkpoint's names, which outlive a library's own."""
         state = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
         state |= self._adam.named_state()
         if self._average:
@@ -83,7 +90,8 @@ class Learner:
             state["loss_scale"] = torch.tensor(self._scaler.get_scale(), device=self._hardware.device)
         return state
 
-    def restore(self, step: int, state: Mapping[str, Tensor]) -> None:
+    def load_state_dict(self, step: int, state: Mapping[str, Tensor]) -> None:
+        """Restores what `state_dict` gave after this step."""
         self.step = step
         for name, tensor in self.network.state_dict().items():
             tensor.copy_(state[f"network/{name}"])
@@ -101,5 +109,5 @@ class Learner:
 
 
 def reseed(seed: int, step: int, rank: int = 0) -> None:
-    """Makes dropout depend on these alone, and not on what drew random numbers before."""
+    """Seeds torch, so that dropout depends on these alone and not on earlier random numbers."""
     torch.manual_seed(int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0]))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from trainer.data.batch import Batch
-from trainer.team import Team
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.signals import StopRequest
 from trainer.training.learner import Learner
-from trainer.training.monitor import Monitor
+from trainer.training.logger import Logger
 from trainer.training.recipe import Recipe
-from trainer.training.stop import StopRequest
 from trainer.training.validation import Validation
 
 _REPORT_EVERY = 10
@@ -23,49 +23,49 @@ def train(
     learner: Learner,
     batches: Iterable[Batch],
     recipe: Recipe,
-    team: Team,
+    dist: Distributed,
     *,
-    monitor: Monitor,
+    logger: Logger,
     validation: Validation | None,
     save: Callable[[], None],
     stop: StopRequest,
 ) -> None:
-    """Returns after the last batch, or early if asked to stop. Either way the last step is saved."""
+    """Trains to the last batch, or until asked to stop. Either way the last step is saved."""
 
     def validate() -> None:
         if validation and (scores := validation.score(learner.weights, stop)):
-            monitor.log(learner.step, scores)
+            logger.log(learner.step, scores)
 
-    if learner.step and recipe.saves_at(learner.step) and team.any(monitor.lacks_scores):
+    if learner.step and recipe.saves_at(learner.step) and dist.any(logger.lacks_scores):
         validate()
-    tally = _Tally(team)
+    metrics = _RunningMetrics(dist)
     show_every = max(recipe.steps // _PICTURES_A_RUN, _REPORT_EVERY)
     for batch in batches:
-        loss, predicted = learner.learn(batch)
+        loss, predicted = learner.train_step(batch)
         step = learner.step
-        tally.add(loss, predicted, batch.mask)
-        monitor.advance()
-        stopping = team.any(bool(stop))
+        metrics.add(loss, predicted, batch.mask)
+        logger.advance()
+        stopping = dist.any(bool(stop))
         saving = stopping or recipe.saves_at(step)
         if saving or step % _REPORT_EVERY == 0:
-            monitor.log(step, tally.curves(step))
+            logger.log(step, metrics.curves(step))
         if saving or step % show_every == 0:
-            monitor.show(step, batch, predicted)
+            logger.show(step, batch, predicted)
         if saving:
-            if team.any(not learner.is_sound(batch)):
+            if dist.any(not learner.is_finite(batch)):
                 raise _diverged(step)
-            team.from_leader(save)
+            dist.from_main(save)
         if stopping:
             return
         if saving:
             validate()
 
 
-class _Tally:
+class _RunningMetrics:
     """Measures stay on the device until they are asked for, so that a step never waits for a GPU."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, dist: Distributed) -> None:
+        self._dist = dist
         self._measures: list[Tensor] = []
         self._samples = 0
         self._since = time.perf_counter()
@@ -75,9 +75,9 @@ class _Tally:
         self._samples += len(truth)
 
     def curves(self, step: int) -> dict[str, float]:
-        """The whole team's means since the last call."""
+        """Returns the means over all ranks since the last call."""
         own = torch.tensor([*torch.stack(self._measures).mean(0).tolist(), self._samples])
-        totals = self._team.total(own)
+        totals = self._dist.all_reduce(own)
         if not totals.isfinite().all():
             raise _diverged(step)
         loss, intersection, union, samples = totals.tolist()

@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.shardset.mix import combine, estimator_notes
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import Part
-from trainer.data.schedule import Joint, Schedule, Sequential, Weighted
+from trainer.checkpoints.checkpoint import FORMAT, CheckpointConfig, describe_data
+from trainer.data.mixing import Joint, Schedule, Sequential, Weighted
 from trainer.data.stream import Sampling, TrainingStream
-from trainer.team import Team
-from trainer.training.checkpoint import FORMAT, CheckpointConfig, describe_data
-from trainer.training.folder import RunFolder, how_runs_differ
+from trainer.runtime.distributed import Distributed
+from trainer.training.initial_weights import InitialWeights
 from trainer.training.recipe import Recipe
-from trainer.training.start import Start
+from trainer.training.run_folder import RunFolder, how_runs_differ
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that is settled about a run before its network is built."""
+
     recipe: Recipe
-    start: Start
+    start: InitialWeights
     located: Sequence[LocatedPart]
     config: CheckpointConfig  # of every checkpoint to come, but for its step
     folder: RunFolder
@@ -46,6 +48,7 @@ class Plan:
 
 
 def stream_for(located: Sequence[LocatedPart], recipe: Recipe, clip: tuple[int, ...]) -> TrainingStream:
+    """Returns the recipe's batches for a network that sees these frames."""
     sampling = Sampling(
         sizes=recipe.size,
         batch_size=recipe.batch_size,
@@ -71,22 +74,23 @@ def plan_run(
     sets: Sequence[ShardSet],
     weights: Sequence[Fraction] | None,
     recipe: Recipe,
-    start: Start,
+    start: InitialWeights,
     folder: RunFolder,
-    team: Team,
+    dist: Distributed,
 ) -> Plan:
-    if recipe.batch_size < team.size:
+    """Combines the sets, and checks that every rank and any saved run have the same settings."""
+    if recipe.batch_size < dist.world_size:
         raise UserError(
-            f"A batch of {recipe.batch_size} is too small for {team.size} processes. Start fewer."
+            f"A batch of {recipe.batch_size} is too small for {dist.world_size} processes. Start fewer."
         )
-    saved = team.from_leader(folder.saved)
+    saved = dist.from_main(folder.saved)
     if recipe.schedule == "sequential" and not recipe.stills_steps:
         # Settled once, so that more --steps do not move a switch that has been made.
         switch = saved.recipe.get("stills_steps") if saved else None
         recipe = recipe.model_copy(update={"stills_steps": switch or max(recipe.steps // 2, 1)})
     located = combine(sets, weights)
     config = config_for(sets, located, recipe, start)
-    if different := how_runs_differ(team.from_leader(lambda: config), config):
+    if different := how_runs_differ(dist.from_main(lambda: config), config):
         raise UserError(f"The first process has {different}. Give every machine the same command and data.")
     if saved:
         folder.refuse_another_run(saved, config)
@@ -94,8 +98,9 @@ def plan_run(
 
 
 def config_for(
-    sets: Sequence[ShardSet], located: Sequence[LocatedPart], recipe: Recipe, start: Start
+    sets: Sequence[ShardSet], located: Sequence[LocatedPart], recipe: Recipe, start: InitialWeights
 ) -> CheckpointConfig:
+    """Returns the configuration of a run's checkpoints, at step 0."""
     return CheckpointConfig(
         format=FORMAT,
         architecture=recipe.architecture,

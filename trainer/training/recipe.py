@@ -2,26 +2,19 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    PositiveFloat,
-    PositiveInt,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-)
+from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat, PositiveInt
 
-from pipeline.errors import UserError
-from pipeline.toml_files import Table, read_toml, validate
+from pipeline.common.errors import UserError
+from pipeline.common.toml_files import read_toml, validate
+from trainer.checkpoints.architecture import Architecture, Layers, Side
 
 DEFAULT_MODEL = "depthflow"
 _SHIPPED = Path(__file__).parent / "recipes"
 
-Side = Annotated[int, Field(ge=64, le=4096)]
 Sides = Annotated[
     list[Side],
     Field(min_length=1),
@@ -30,36 +23,9 @@ Sides = Annotated[
 ]
 
 
-class Layers(Table):
-    """What a network's weights fix."""
-
-    model: str
-    backbone: str
-    width: Annotated[int, Field(ge=1, le=2048)]
-    taf: bool | None = None
-    sad: bool | None = None
-
-    @property
-    def switches(self) -> dict[str, bool]:
-        """The settings that only some models have."""
-        return self.model_dump(include={"taf", "sad"})
-
-    @property
-    def layers(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Layers.model_fields))
-
-    @model_serializer(mode="wrap")
-    def _without_unset(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in serialise(self).items() if value is not None}
-
-
-class Architecture(Layers):
-    """All that it takes to build a network again, and the size at which it predicts."""
-
-    size: Side
-
-
 class Recipe(Layers):
+    """The hyperparameters of a run. docs/training.md describes each."""
+
     pretrained: bool
     size: Sides
     freeze_batch_norm: bool
@@ -86,20 +52,23 @@ class Recipe(Layers):
         return Architecture(**self.layers, size=max(self.size))
 
     def saves_at(self, step: int) -> bool:
+        """Whether a checkpoint is due after this step."""
         return step % self.save_every == 0 or step == self.steps
 
     def as_toml(self) -> str:
+        """Returns a file for `--recipe`."""
         # The values are flat, and JSON spells those as TOML does.
         return "".join(f"{name} = {json.dumps(value)}\n" for name, value in self.model_dump().items())
 
 
 def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Layers | None = None) -> Recipe:
+    """Merges the flags, the recipe, the network of `--init` and the model's defaults."""
     given = {
         name: value for name, value in flags.items() if name in Recipe.model_fields and value is not None
     }
     written = read_toml(name_or_file, _SHIPPED, "recipe") if name_or_file else {}
     chosen = (init.layers if init else {}) | written | given
-    defaults = _default_recipe(chosen.get("model", DEFAULT_MODEL))
+    defaults = _default_recipe(str(chosen.get("model", DEFAULT_MODEL)))
     recipe = validate(
         Recipe, defaults | chosen, f"the recipe {name_or_file}" if name_or_file else "the options"
     )
@@ -109,16 +78,23 @@ def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Lay
 
 
 def differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    """Such as `lr 0.1, not 0.2; seed 0, not 1`. Empty if the settings that both have agree."""
+    """Describes the shared settings that differ, as in `lr 0.1, not 0.2; seed 0, not 1`."""
     shared = [name for name in wanted if name in held]
     return "; ".join(
         f"{name} {held[name]}, not {wanted[name]}" for name in shared if held[name] != wanted[name]
     )
 
 
-def _default_recipe(model: object) -> dict[str, Any]:
+def shown_default(key: str) -> str:
+    """Returns a key's value in the default recipes, for `--help`."""
+    usual, other = (_default_recipe(model).get(key) for model in (DEFAULT_MODEL, "tsanet"))
+    return str(other) if usual in (None, other) else f"{usual}; for tsanet {other}"
+
+
+@cache
+def _default_recipe(model: str) -> dict[str, Any]:
     """A model's default recipe has its name; others are called `MODEL-PURPOSE`."""
     models = sorted(file.stem for file in _SHIPPED.glob("*.toml") if "-" not in file.stem)
     if model not in models:
         raise UserError(f"This release has no model {model!r}. Give --model {' or '.join(models)}.")
-    return read_toml(str(model), _SHIPPED, "recipe")
+    return read_toml(model, _SHIPPED, "recipe")

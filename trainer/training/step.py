@@ -11,11 +11,13 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from trainer.data.batch import Batch
-from trainer.hardware import Hardware, as_input
+from trainer.runtime.hardware import Hardware, as_input
 from trainer.training.recipe import Recipe
 
 
 class StepOutput(NamedTuple):
+    """The loss and masks of one step, on the device."""
+
     loss: Tensor  # this process's share of the global batch's
     predicted: Tensor  # bool [B, size, size]
 
@@ -49,7 +51,7 @@ class ForwardBackward:
 
 
 def logits_of(network: nn.Module, batch: Batch, hardware: Hardware) -> Tensor:
-    """float32 [B, 2, size, size]."""
+    """Runs the network in mixed precision, and returns float32 logits [B, 2, size, size]."""
     with hardware.autocast():
         logits: Tensor = network(as_input(batch.image), as_input(batch.flow))
     return logits

@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from pipeline.errors import UserError
+from pipeline.common.errors import UserError
 from pipeline.shardset.reader import ShardSet
+from trainer.checkpoints.checkpoint import CheckpointConfig
 from trainer.data.frames import list_videos
-from trainer.hardware import Hardware
 from trainer.inference.runner import Runner
 from trainer.models.two_stream import TwoStream
+from trainer.runtime.distributed import Distributed
+from trainer.runtime.hardware import Hardware
+from trainer.runtime.signals import StopRequest
 from trainer.scores.provenance import provenance_notes
 from trainer.scores.report import Report
 from trainer.scores.shards import protocol_of, score_videos
-from trainer.team import Team
-from trainer.training.checkpoint import CheckpointConfig
-from trainer.training.stop import StopRequest
 
 
 class Validation:
-    """Gives what `trainer.evaluate` would for the checkpoint. The team's members share out the videos."""
+    """Scores weights as `evaluate` would score their checkpoint. The ranks share out the videos."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Validation:
         network: TwoStream,
         config: CheckpointConfig,
         hardware: Hardware,
-        team: Team,
+        dist: Distributed,
         *,
         allow_overlap: bool,
     ) -> None:
@@ -43,22 +43,22 @@ class Validation:
                 f"{shard_set} has nothing to score: each video's first and last frame are left out. "
                 "Give --val-shards longer videos."
             )
-        self._videos = [videos[number] for number in team.share_of(len(videos))]
+        self._videos = [videos[number] for number in dist.share_of(len(videos))]
         self._network = copy.deepcopy(network)
         self._runner = Runner(self._network, config.architecture.size, hardware, compiles=False)
-        self._team = team
+        self._dist = dist
 
     def score(self, weights: Mapping[str, Tensor], stop: StopRequest) -> dict[str, float] | None:
-        """None if a request to stop cut it short."""
-        # Batch norm's statistics may differ between members, and the checkpoint has the leader's.
+        """Returns the main scores, or None if a request to stop cut it short."""
+        # Batch norm's statistics may differ between ranks, and the checkpoint has rank 0's.
         self._network.load_state_dict(
-            self._team.from_leader(lambda: {name: tensor.cpu() for name, tensor in weights.items()})
+            self._dist.from_main(lambda: {name: tensor.cpu() for name, tensor in weights.items()})
         )
         own = score_videos(self._runner, self._videos, self._protocol, until=lambda: bool(stop))
-        if self._team.any(bool(stop)):
+        if self._dist.any(bool(stop)):
             return None
         report = Report(self._protocol)
-        for share in self._team.gather(own.videos):
+        for share in self._dist.all_gather(own.videos):
             for video, frames in share.items():
                 report.add(video, frames)
         scores = report.overall().items()

@@ -1,0 +1,40 @@
+"""Console output: notes, tables and progress bars."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+
+def note(message: str) -> None:
+    """Prints to standard error."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that names from other people's sets cannot steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda control: ascii(control[0]).strip("'"), text)
+
+
+def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), style: str = "plain") -> str:
+    """Aligns text in columns, in one of tabulate's styles. Under a plain header, figures go to the right."""
+    sides = ["left", *["right"] * (len(header) - 1)] if header and style == "plain" else None
+    cells = [list(map(printable, row)) for row in rows]
+    return tabulate(cells, header, style, disable_numparse=True, colalign=sides)
+
+
+def progress_bar(total: int | None, unit: str, done: int = 0) -> "tqdm[NoReturn]":
+    """Returns a progress bar. In a log file it writes a line now and then, not five a second."""
+    return tqdm(
+        total=total,
+        initial=done,
+        unit=unit,
+        unit_scale=unit == "B",
+        mininterval=0.2 if sys.stderr.isatty() else 15,
+        maxinterval=60,
+        smoothing=0.05,
+        dynamic_ncols=True,
+    )

@@ -1,0 +1,60 @@
+"""Finds pretrained weights, on the Hugging Face hub or on disk, and reads them without running code."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline.common.errors import UserError, first_line, some_of
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def fetch_from_hub(repository: str, alternatives: Sequence[str], remedy: str) -> Path:
+    """Downloads the first of these files that the repository has, by way of the hub's own cache."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+
+    for name in alternatives:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
+            # Offline, a file that the repository lacks looks like any other that is not cached.
+            cause = first_line(error.__cause__ or error)
+    raise UserError(
+        f"Cannot get {alternatives[0]} of {repository} from the Hugging Face hub: {cause}.\n{remedy}"
+    )
+
+
+def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    """Reads a safetensors file, or a torch file of plain tensors, perhaps under `state_dict`."""
+    import torch
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+        content = None
+    tensors = content.get("state_dict", content) if isinstance(content, dict) else None
+    if not isinstance(tensors, dict) or not all(
+        isinstance(value, torch.Tensor) for value in tensors.values()
+    ):
+        raise UserError(f"{path} is damaged, or is not a file of plain tensors. Download or export it again.")
+    return tensors
+
+
+def load_strictly(module: "nn.Module", tensors: Mapping[str, "Tensor"], mismatch: str) -> None:
+    """Loads every tensor or none, so that no layer is left with random weights."""
+    ours = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    theirs = {name: tensor.shape for name, tensor in tensors.items()}
+    # Batch norm's step counter is no weight, and older files lack it.
+    names = [name for name in ours | theirs if not name.endswith("num_batches_tracked")]
+    if differing := [name for name in names if ours.get(name) != theirs.get(name)]:
+        raise UserError(f"{mismatch} (tensors that differ: {some_of(differing, 2)}).")
+    module.load_state_dict(tensors)

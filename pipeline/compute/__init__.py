@@ -1,1 +1,0 @@
-"""Running any network quickly on a CPU or a GPU, for builds and the trainer alike."""

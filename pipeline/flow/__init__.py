@@ -1,0 +1,1 @@
+"""The one path from pictures to flow pictures, for builds and for `predict`."""

@@ -1,0 +1,77 @@
+"""What goes into the flow path, and what comes out."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.estimators.protocols import Rgb
+from pipeline.estimators.sizes import shrink
+from pipeline.motion import MotionParams, synthetic_picture
+from pipeline.sources.pictures import Picture
+
+
+@dataclass
+class InputFrame:
+    """A still, or a frame of a video."""
+
+    name: str
+    rgb: Rgb
+    picture: Picture | None = None  # where it came from a picture file
+    companion: Path | None = None  # its depth map or flow picture, where the user gives them
+    params: MotionParams | None = None  # for flow from depth
+    _shrunk: Rgb | None = field(default=None, init=False)
+
+    @property
+    def path(self) -> Path:
+        """What messages call it."""
+        return self.picture.path if self.picture else Path(self.name)
+
+    def shrunk(self, max_side: int | None) -> Rgb:
+        """Returns it at no more than this size. A frame in two pairs is resized once."""
+        if self._shrunk is None:
+            self._shrunk = shrink(self.rgb, max_side)
+        return self._shrunk
+
+
+# The frames to pair one with, best first: the step to each, and the frame, or None if it is unreadable.
+Neighbours = Iterable[tuple[int, InputFrame | None]]
+
+
+def with_neighbours(frames: Iterable[InputFrame]) -> Iterator[tuple[InputFrame, Neighbours]]:
+    """Gives each frame of one video the next and the one before, reading one frame ahead."""
+    before = current = None
+    for after in chain(frames, [None]):
+        if current:
+            yield current, [(step, frame) for step, frame in ((1, after), (-1, before)) if frame]
+        before, current = current, after
+
+
+class SyntheticFlow(NamedTuple):
+    """Flow from a depth map [H, W] of 8 bits, by Eq. 4-8."""
+
+    depth: NDArray[np.uint8]
+    params: MotionParams
+
+    def rgb(self) -> Rgb:
+        """Returns the flow picture [H, W, 3]."""
+        return synthetic_picture(self.depth, self.params)
+
+
+class OpticalFlow(NamedTuple):
+    """Flow to the frame `step` frames away. `peak` is its longest vector, in pixels."""
+
+    pixels: Rgb
+    peak: float
+    step: int
+
+    def rgb(self) -> Rgb:
+        """Returns the flow picture [H, W, 3]."""
+        return self.pixels
+
+
+Flow = SyntheticFlow | OpticalFlow | Picture  # the last is the user's own flow picture

@@ -1,0 +1,77 @@
+"""The options that choose where motion comes from."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from click import Choice, IntRange, option
+
+from pipeline.common.cli import group_of, path
+from pipeline.common.console import note
+from pipeline.estimators import DEFAULT_DEPTH_MODEL, DEFAULT_FLOW_MODEL, FLOW_MODELS
+from pipeline.shardset.schema import Kind
+
+__all__ = ["EXCLUSIVE", "FLOW_MODELS", "MotionOptions", "motion_options"]
+
+USER_FLOW_MAX_SIDE = 960
+EXCLUSIVE = ("--depth-model --depth-from", "--flow-model --flow-from")
+_OPTIONS_OF_THE_OTHER = {
+    "depth": ["flow_model", "flow_weights", "flow_from"],
+    "flow": ["depth_model", "depth_from"],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MotionOptions:
+    """The values of `motion_options`. None leaves the choice to the manifest, checkpoint or default."""
+
+    motion: str | None = None
+    depth_model: str | None = None
+    depth_from: Path | None = None
+    flow_model: str | None = None
+    flow_weights: str | None = None
+    flow_from: Path | None = None
+    flow_max_side: int | None = None
+    seed: int = 0
+
+    @property
+    def chooses_motion(self) -> bool:
+        """Whether the user has named a model or a folder, or asked for depth."""
+        chosen = (self.depth_model, self.depth_from, self.flow_model, self.flow_weights, self.flow_from)
+        return self.motion == "depth" or any(chosen)
+
+    def motion_for(self, kind: Kind) -> str:
+        """Returns `flow` or `depth`."""
+        if kind == "stills":
+            return "flow" if self.flow_from else "depth"
+        return self.motion or ("depth" if self.depth_from else "flow")
+
+    def applied_to(self, kind: Kind) -> Self:
+        """Chooses between flow and depth, and drops the options of the other with a note."""
+        motion = self.motion_for(kind)
+        cleared: dict[str, Any] = dict.fromkeys(_OPTIONS_OF_THE_OTHER[motion])
+        if unused := [f"--{name.replace('_', '-')}" for name in cleared if getattr(self, name)]:
+            hint = " (see --motion)" if kind == "videos" else ""
+            note(f"Not used, as these {kind} get their motion from {motion}{hint}: {', '.join(unused)}.")
+        return replace(self, motion=motion, **cleared)
+
+    def for_own_files(self) -> Self:
+        """Bounds the size at which flow is estimated, unless the user has. A manifest's is native."""
+        return replace(self, flow_max_side=USER_FLOW_MAX_SIDE) if self.flow_max_side is None else self
+
+
+motion_options = group_of(
+    option("--depth-model", metavar="HUB_NAME|DIR", show_default=DEFAULT_DEPTH_MODEL, help="For stills."),
+    option("--depth-from", type=path, metavar="DIR", help="Depth maps, named like their images."),
+    option("--flow-model", type=Choice(list(FLOW_MODELS)), show_default=DEFAULT_FLOW_MODEL),
+    option("--flow-from", type=path, metavar="DIR", help="Flow pictures, named like their images."),
+    option("--flow-weights", metavar="NAME|FILE", show_default="sintel for raft, things for raft-small"),
+    option(
+        "--flow-max-side",
+        type=IntRange(0),
+        show_default=f"{USER_FLOW_MAX_SIDE}, but 0 for a manifest",
+        help="Estimate flow at no more than this size; 0 is native.",
+    ),
+    option("--motion", type=Choice(["flow", "depth"]), help="With depth, videos get flow as stills do."),
+    option("--seed", type=IntRange(0), default=0, help="For synthetic motion."),
+)

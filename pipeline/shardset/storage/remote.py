@@ -1,0 +1,164 @@
+"""A set behind a URL: transient errors are retried, cut transfers resume, and whole shards are cached."""
+
+import copy
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, Self, TypeVar
+
+from pipeline.common import urls
+from pipeline.shardset.errors import MissingFile, ShardSetError, damaged, missing
+from pipeline.shardset.schema import LISTING, File
+from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.storage.stores import Store, how_it_differs
+from pipeline.shardset.storage.transports import Fsspec, Http
+
+PAUSES = (0.1, 0.4, 1, 2, 4, 8, 15)  # seconds between attempts that bring no new byte
+_FIRST_CONTACT = 4  # of those, where a wrong address is likelier than a transient error
+_DOWNLOADS = 3  # before wrong bytes are laid to the file and not to the network
+_LASTING = {
+    PermissionError: "Check the address and the credentials.",
+    ImportError: "fsspec needs a package for this kind of store.",
+    ValueError: "Check the address.",
+}
+
+T = TypeVar("T")
+
+
+class RemoteStore(Store):
+    """A `Store` at a URL."""
+
+    def __init__(self, url: str, cache: Cache | None) -> None:
+        urls.refuse_ambiguous(url)
+        self.cache = cache
+        self._url, self._prefix = url, ""
+        self._sends_ranges: bool | None = None
+        try:
+            self._transport = Http(url) if url.lower().startswith(("http://", "https://")) else Fsspec(url)
+        except ValueError:
+            raise ShardSetError(f"{self} is not a valid URL. Check it.") from None
+
+    def __str__(self) -> str:
+        return f"{urls.shown(self._url)}/{self._prefix}".rstrip("/")
+
+    def __truediv__(self, name: str) -> Self:
+        inside = copy.copy(self)
+        inside._prefix += f"{name}/"
+        return inside
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    def chunks(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        patience = PAUSES[:_FIRST_CONTACT] if name == LISTING else PAUSES
+        pauses = list(patience)
+        while True:
+            with self._attempt(name, pauses):
+                for chunk in self._transport.chunks(self._prefix + name, start, stop):
+                    start += len(chunk)
+                    pauses[:] = patience
+                    yield chunk
+                return
+
+    def read(self, file: File, offset: int, length: int) -> bytes:
+        """Reads from the cache, or while that is full of shards in use, just these bytes from the server."""
+        stream = self._cached(file)
+        if not stream and self.cache and length < file.size and not self._has_ranges(file):
+            stream = self._cached(file, insist=True)
+        if not stream:
+            return b"".join(self.chunks(file.name, offset, offset + length)) if length else b""
+        with stream:
+            stream.seek(offset)
+            return stream.read(length)
+
+    def prefetch(self, file: File) -> None:
+        """Downloads a file into the cache, if there is room."""
+        if stream := self._cached(file):
+            stream.close()
+
+    def forget(self, file: File) -> bool:
+        if self.cache:
+            self.cache.drop(file)
+        return True
+
+    @contextmanager
+    def whole(self, file: File) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="flowshards-") as folder:
+            with Path(folder, file.name).open("wb") as stream:
+                self._download(file, stream)
+            yield Path(folder, file.name)
+
+    def names(self) -> list[str]:
+        with self._as_target() as transport:
+            return self._patiently("", transport.names, PAUSES[:_FIRST_CONTACT])
+
+    def receiving(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def put(self, name: str, file: Path) -> None:
+        with self._as_target() as transport:
+            self._patiently(name, partial(transport.put, self._prefix + name, file), PAUSES)
+
+    @contextmanager
+    def _as_target(self) -> Iterator[Fsspec]:
+        if isinstance(self._transport, Http):
+            raise ShardSetError(
+                f"{self} is plain HTTP, which can only be read. Copy to the folder that its server serves."
+            )
+        try:
+            yield self._transport
+        except MissingFile:
+            raise ShardSetError(f"There is no bucket or folder to hold {self}. Create it first.") from None
+
+    def _cached(self, file: File, *, insist: bool = False) -> BinaryIO | None:
+        return self.cache.open(file, partial(self._download, file), insist=insist) if self.cache else None
+
+    def _download(self, file: File, target: BinaryIO) -> None:
+        def written() -> Iterator[bytes]:
+            target.seek(0)
+            for chunk in self.chunks(file.name):
+                yield chunk  # first, since an endless body must not reach the disk
+                target.write(chunk)
+
+        for _ in range(_DOWNLOADS):
+            if not (how := how_it_differs(written(), file)):
+                return
+        raise damaged(f"{self}/{file.name}", str(how))
+
+    def _has_ranges(self, file: File) -> bool:
+        if self._sends_ranges is None:
+            ask = partial(self._transport.sends_ranges, self._prefix + file.name)
+            self._sends_ranges = self._patiently(file.name, ask, PAUSES)
+        return self._sends_ranges
+
+    def _patiently(self, name: str, action: Callable[[], T], patience: tuple[float, ...]) -> T:
+        pauses = list(patience)
+        while True:
+            with self._attempt(name, pauses):
+                return action()
+
+    @contextmanager
+    def _attempt(self, name: str, pauses: list[float]) -> Iterator[None]:
+        """Retries a transient error after a backoff, which uses up one of `pauses`."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise missing(f"{self}/{name}") from None
+        except Exception as error:  # each of fsspec's stores has errors of its own
+            remedy = next((text for kind, text in _LASTING.items() if isinstance(error, kind)), None)
+            if remedy or not pauses:
+                cause = urls.scrubbed(_gist(error), self._url)
+                remedy = remedy or "Check the address and the network, then run the command again."
+                raise ShardSetError(f"Cannot transfer {self}/{name}: {cause}. {remedy}") from None
+            time.sleep(pauses.pop(0))
+
+
+def _gist(error: BaseException) -> str:
+    """The innermost cause says "Connection refused" where the outer ones quote each other."""
+    while error.__context__ and not isinstance(error, tuple(_LASTING)):
+        error = error.__cause__ or error.__context__
+    return next(iter(str(error).splitlines()), type(error).__name__).rstrip(".")

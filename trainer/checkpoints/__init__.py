@@ -1,0 +1,1 @@
+"""Saves and loads checkpoints, and builds a network from its description."""

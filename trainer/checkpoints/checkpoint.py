@@ -1,0 +1,130 @@
+"""Checkpoints, format 1: a safetensors file that carries its own configuration."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Final, Literal
+
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from pipeline.common.errors import UserError
+from pipeline.common.files import write_atomically
+from pipeline.common.weights import load_strictly
+from pipeline.shardset.schema import Kind, Origin, Part, Record, Sha256
+from trainer.checkpoints import authors
+from trainer.checkpoints.architecture import Architecture
+from trainer.checkpoints.networks import random_network
+from trainer.models.two_stream import TwoStream
+
+FORMAT: Final = 1
+WEIGHTS = "model.safetensors"
+_METADATA_KEY = "flowshards"
+
+
+class TrainedOn(Record):
+    """One part of the training data."""
+
+    name: str
+    kind: Kind
+    weight: int
+    origin: Origin
+    fingerprint: Sha256  # of its shards, in whichever set they lay
+    videos: list[Sha256]  # fingerprints of their content
+    inherited: bool = False  # through --init
+
+
+class CheckpointConfig(Record):
+    """A checkpoint's metadata: its network, and how it was trained."""
+
+    format: Literal[1]
+    architecture: Architecture
+    step: int
+    recipe: dict[str, Any]  # a resume compares it; loading does not depend on it
+    sets: list[Sha256]  # the identities of the shard sets
+    trained_on: list[TrainedOn]
+    start: Sha256 | None = None  # of the file that --init or --backbone-weights gave
+
+
+def describe_data(parts: Sequence[Part]) -> list[TrainedOn]:
+    """Returns the record of these parts for a checkpoint."""
+    return [
+        TrainedOn(
+            name=part.name,
+            kind=part.kind,
+            weight=part.weight,
+            origin=part.origin,
+            fingerprint=part.fingerprint,
+            videos=[video.fingerprint for video in part.videos],
+        )
+        for part in parts
+    ]
+
+
+def write_tensors(file: Path, tensors: Mapping[str, Tensor], config: CheckpointConfig) -> None:
+    """Writes a safetensors file atomically, with the configuration as its metadata."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically(file, save(plain, {_METADATA_KEY: config.model_dump_json()}), scratch=file.parent)
+
+
+def load_checkpoint(run_or_file: str | Path) -> tuple[TwoStream, CheckpointConfig]:
+    """Loads the network on the CPU, in evaluation mode, with its configuration. Nothing is downloaded."""
+    file = weights_file(Path(run_or_file))
+    config = read_config(file)
+    return load_weights(random_network(config.architecture), file).eval(), config
+
+
+def weights_file(run_or_file: Path) -> Path:
+    """Returns the checkpoint in a run's folder, or the file itself."""
+    file = run_or_file / WEIGHTS if run_or_file.is_dir() else run_or_file
+    if not file.is_file():
+        raise UserError(
+            f"There is no checkpoint {file}. Give the folder that `trainer.fit` wrote, or a .pth file."
+        )
+    return file
+
+
+def load_weights(network: TwoStream, file: Path) -> TwoStream:
+    """Loads all of a checkpoint's tensors into the network, and returns it."""
+    tensors = authors.released_tensors(file) if file.suffix in authors.SUFFIXES else read_stored(file)
+    load_strictly(network, tensors, f"{file} is not a whole checkpoint of its network; copy it again")
+    return network
+
+
+def read_config(file: Path) -> CheckpointConfig:
+    """Reads a checkpoint's configuration. A newer format is refused."""
+    if file.suffix in authors.SUFFIXES:
+        architecture = authors.released_architecture(file)
+        return CheckpointConfig(
+            format=FORMAT, architecture=architecture, step=0, recipe={}, sets=[], trained_on=[]
+        )
+    with _opened(file) as stored:
+        text = (stored.metadata() or {})[_METADATA_KEY]
+        if (version := json.loads(text)["format"]) > FORMAT:
+            raise UserError(
+                f"{file} has format {version}, and this release reads up to {FORMAT}. Upgrade flowshards."
+            )
+        return CheckpointConfig.model_validate_json(text)
+
+
+def read_stored(file: Path) -> dict[str, Tensor]:
+    """Reads every tensor of a checkpoint or a resume file."""
+    with _opened(file) as stored:
+        return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118 (not a dict)
+
+
+def damaged(file: Path) -> UserError:
+    """Returns the error for a checkpoint that cannot be read."""
+    return UserError(f"{file} is damaged, or was not written by `trainer.fit`. Copy it again.")
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[safe_open]:
+    try:
+        with safe_open(file, "pt") as stored:
+            yield stored
+    except (SafetensorError, LookupError, TypeError, json.JSONDecodeError, ValidationError):
+        raise damaged(file) from None

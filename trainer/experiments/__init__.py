@@ -1,0 +1,1 @@
+"""Ablations, and comparing two sets."""

@@ -1,0 +1,106 @@
+"""What a run shows of itself: a progress bar, `log.jsonl`, and TensorBoard curves and pictures."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from pipeline.common.console import progress_bar
+from trainer.data.batch import Batch
+
+LOG = "log.jsonl"
+EVENTS = "events.out.tfevents."
+_SAMPLES_SHOWN = 4
+_WHOLE_LINE = re.compile(rb'\{"step": (\d+).*\n')
+_LONGEST_LINES = 1000  # bytes that hold at least one
+
+
+class Logger:
+    """A logger that does nothing, for ranks other than 0."""
+
+    lacks_scores = False  # of the step that the run goes on from
+
+    def advance(self) -> None:
+        """Counts a step on the progress bar."""
+
+    def log(self, step: int, curves: Mapping[str, float]) -> None:
+        """Records scalars."""
+
+    def show(self, step: int, batch: Batch, predicted: Tensor) -> None:
+        """Records a picture of some samples, with their predicted masks [B, size, size]."""
+
+
+class _FileLogger(Logger):
+    def __init__(self, log: TextIO, board: SummaryWriter, bar: "tqdm[NoReturn]") -> None:
+        self._log, self._board, self._bar = log, board, bar
+        self._latest: dict[str, float] = {}
+
+    def advance(self) -> None:
+        self._bar.update()
+
+    def log(self, step: int, curves: Mapping[str, float]) -> None:
+        print(json.dumps({"step": step, **curves}), file=self._log, flush=True)
+        for name, value in curves.items():
+            tag = name.replace("_", "/", 1) if name.startswith("val_") else f"train/{name}"
+            self._board.add_scalar(tag, value, step)
+        self._latest |= {
+            name: curves[name] for name in ("loss", "iou", "val_J_mean", "val_S") if name in curves
+        }
+        self._bar.set_postfix({name: f"{value:.3f}" for name, value in self._latest.items()}, refresh=False)
+
+    def show(self, step: int, batch: Batch, predicted: Tensor) -> None:
+        """One row for each sample: image, flow, truth, prediction."""
+        target = batch.image.shape[1] // 2
+        masks = (255 * mask[:, None].expand(-1, 3, -1, -1).byte() for mask in (batch.mask, predicted))
+        rows = torch.cat([batch.image[:, target], batch.flow[:, target], *masks], dim=3)[:_SAMPLES_SHOWN]
+        self._board.add_image("train/image_flow_truth_prediction", torch.cat(list(rows), dim=1), step)
+        self._board.flush()
+
+
+@contextmanager
+def open_logger(run: Path, *, start: int, steps: int) -> Iterator[Logger]:
+    """Opens the run's logs after step `start`. What a killed run logged past its last save is dropped."""
+    if not start:
+        for events in run.glob(f"{EVENTS}*"):
+            events.unlink()
+    with (
+        (run / LOG).open("a") as log,
+        SummaryWriter(run, purge_step=start + 1) as board,
+        progress_bar(steps, "step", done=start) as bar,
+    ):
+        logger = _FileLogger(log, board, bar)
+        logger.lacks_scores = b'"val_' not in _cut_log(run / LOG, start)
+        yield logger
+
+
+def read_log(run: Path) -> list[dict[str, float]]:
+    """Reads `log.jsonl`: whole lines only, since the run may be writing."""
+    text = (run / LOG).read_text() if (run / LOG).exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def last_logged_step(run: Path) -> int:
+    """Returns the log's last step. It reads only the end, so it may be called often."""
+    if not (run / LOG).exists():
+        return 0
+    with (run / LOG).open("rb") as log:
+        log.seek(max(log.seek(0, os.SEEK_END) - _LONGEST_LINES, 0))
+        return max((int(line[1]) for line in _WHOLE_LINE.finditer(log.read())), default=0)
+
+
+def _cut_log(log: Path, last_step: int) -> bytes:
+    """Gives the last line that is kept."""
+    whole_lines = _WHOLE_LINE.finditer(log.read_bytes())
+    end, line = max(
+        ((line.end(), line[0]) for line in whole_lines if int(line[1]) <= last_step), default=(0, b"")
+    )
+    os.truncate(log, end)
+    return line
