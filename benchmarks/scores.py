@@ -13,8 +13,9 @@ from PIL import Image
 
 from benchmarks.material import Material
 from benchmarks.race import Result, largest_gap, race
-from pipeline.sources.labels.mask_files import Mask
 from pipeline.sources.labels.mask_folder import MaskFolder
+from pipeline.sources.labels.mask_values import Mask
+from pipeline.sources.labels.options import Reading
 from trainer.runtime.hardware import Hardware
 from trainer.scores.folders import score_folders
 from trainer.scores.measures import contour_accuracy, region_similarity
@@ -39,7 +40,7 @@ def compare(material: Material, _: Hardware) -> Iterator[Result]:
         with redirect_stderr(io.StringIO()):
             report = score_folders(
                 MaskFolder(predictions),
-                (true := MaskFolder(truth)),
+                (true := MaskFolder(truth, Reading())),
                 true.videos(),
                 find_protocol("davis", all_frames=True),
             )

@@ -23,10 +23,12 @@ from pipeline.shardset.publish import copy_set
 from pipeline.shardset.reader import ShardSet, open_store
 from pipeline.shardset.storage.cache import Cache
 from pipeline.shardset.verify import unlisted_tars, verify_shards
-from pipeline.sources.labels.mask_files import Encoding
+from pipeline.sources.labels.options import EXCLUSIVE_READINGS, reading_options
+from pipeline.sources.pictures import MadeOn
 
 _SIZES = "{stills} stills, {videos} frames".format_map(SHARD_SIZES)
 _set_argument = argument("location", metavar="SET")
+_prune_option = option("--prune", is_flag=True, help="Allow dropping samples from the complete set in --out.")
 
 
 @click.group(context_settings=cli.SETTINGS)
@@ -39,10 +41,13 @@ def main() -> None:
 @option("--root", type=cli.path, metavar="DIR", show_default="data/NAME", help="The unpacked dataset.")
 @option("--images", type=cli.path, metavar="DIR", help="Your stills; or videos, as files or frame folders.")
 @option("--masks", type=cli.path, metavar="DIR", help="Masks, named like their images.")
-@option("--mask-encoding", type=Choice(get_args(Encoding)), show_default="the manifest's, else auto")
-@option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video file's first frame.")
+@reading_options
+@option("--masks-drawn-on", type=Choice(get_args(MadeOn)), help="For photos with an EXIF orientation.")
+@option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video's first frame.")
+@option("--mask-every", type=cli.POSITIVE, metavar="N", help="A video file's masks count every Nth frame.")
 @option("--skip-bad", is_flag=True, help="Leave out samples that cannot be used, and list them.")
 @option("--out", type=cli.path, metavar="DIR", show_default="shards/NAME")
+@_prune_option
 @option("--shard-size", type=cli.POSITIVE, metavar="SAMPLES", show_default=_SIZES)
 @motion_options
 @option("--workers", type=cli.POSITIVE, show_default="up to 4 a GPU, else one a core")
@@ -54,7 +59,7 @@ def build(target: str, **options: Any) -> None:
     NAME is stills, videos, a manifest such as duts, or FILE.toml. A public dataset that is missing from its
     default root is downloaded. Run again, it builds only what is missing or has changed.
     """
-    cli.refuse_both(options, *EXCLUSIVE, "--workers --scheduler")
+    cli.refuse_both(options, *EXCLUSIVE, *EXCLUSIVE_READINGS, "--workers --scheduler")
     from pipeline.build import targets
 
     targets.build(target, BuildOptions(**options))
@@ -64,14 +69,15 @@ def build(target: str, **options: Any) -> None:
 @argument("sets", nargs=-1, required=True, metavar="SET...")
 @cli.weights_option
 @cli.out_option
-def mix(sets: Sequence[str], weights: Sequence[Fraction] | None, out: Path) -> None:
+@_prune_option
+def mix(sets: Sequence[str], weights: Sequence[Fraction] | None, out: Path, prune: bool) -> None:
     """Combines complete sets, with no repacking.
 
     The mix holds their shards as hard links or copies.
     """
     from pipeline.build import targets
 
-    targets.mix(sets, weights, out)
+    targets.mix(sets, weights, out, prune=prune)
 
 
 @main.command()

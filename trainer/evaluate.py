@@ -3,7 +3,7 @@
 import json
 from itertools import chain, count
 from types import SimpleNamespace
-from typing import Any, get_args
+from typing import Any
 
 import click
 from click import Choice, option
@@ -12,8 +12,8 @@ from pipeline.common import cli
 from pipeline.common.console import printable
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
-from pipeline.sources.labels.mask_files import Encoding
 from pipeline.sources.labels.mask_folder import MaskFolder
+from pipeline.sources.labels.options import EXCLUSIVE_READINGS, Reading, reading_options
 from trainer.scores import tables
 from trainer.scores.folders import score_folders
 from trainer.scores.protocols import DEFAULT_PROTOCOL, PROTOCOLS, find_protocol
@@ -28,7 +28,7 @@ from trainer.scores.report import Report
 @option("--predictions", type=cli.path, metavar="DIR", help="Masks to score, as VIDEO/FRAME.png.")
 @option("--truth", type=cli.path, metavar="DIR", help="The true masks, likewise.")
 @option("--videos", type=cli.path, metavar="FILE", help="Score only the videos of this split list.")
-@option("--mask-encoding", type=Choice(get_args(Encoding)), default="auto")
+@reading_options
 @option("--protocol", type=Choice(list(PROTOCOLS)), show_default=f"the set's own, else {DEFAULT_PROTOCOL}")
 @option("--all-frames", is_flag=True, help="Score the frames that the protocol leaves out too.")
 @option("--json", type=cli.path, metavar="FILE", help="Write the scores here too.")
@@ -37,14 +37,17 @@ from trainer.scores.report import Report
 def main(**options: Any) -> None:
     """Scores masks by a benchmark's protocol.
 
-    Give --checkpoint with --shards, or --predictions with --truth.
+    Give --checkpoint with --shards, or --predictions with --truth. --mask-encoding, --object and
+    --background say how to read the truth.
     """
     flags = SimpleNamespace(**options)
     for_checkpoint, for_folders = [flags.checkpoint, flags.shards], [flags.predictions, flags.truth]
-    if all(for_checkpoint) and not any([*for_folders, flags.videos]):
+    if all(for_checkpoint) and not any([*for_folders, flags.videos, flags.object, flags.background]):
         reports = _score_checkpoint(flags)
     elif all(for_folders) and not any([*for_checkpoint, flags.out]):
-        predictions, truth = (MaskFolder(path, flags.mask_encoding) for path in for_folders)
+        cli.refuse_both(options, *EXCLUSIVE_READINGS)
+        reading = Reading(flags.mask_encoding or "auto", None, flags.object or (), flags.background or ())
+        predictions, truth = MaskFolder(flags.predictions), MaskFolder(flags.truth, reading)
         protocol = find_protocol(flags.protocol or DEFAULT_PROTOCOL, all_frames=flags.all_frames)
         reports = {"predictions": score_folders(predictions, truth, truth.videos(flags.videos), protocol)}
     else:

@@ -1,6 +1,7 @@
 """The command `python -m trainer.fit`."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,7 @@ from click import Choice, IntRange, option
 
 from pipeline.common import cli
 from pipeline.common.console import printable
+from pipeline.shardset.in_use import reading
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
 from trainer.training.recipe import resolve_recipe, shown_default
@@ -77,7 +79,10 @@ def main(**options: Any) -> None:
     folder = RunFolder(flags.out or Path("runs", f"{recipe.model}-{name}"))
     dist = Distributed.from_environment()
     hardware = Hardware.choose(flags.device, flags.workers, flags.precision, dist)
-    with dist.connected(hardware.device):
+    with ExitStack() as stack:
+        for shard_set in filter(None, [*sets, held_out]):
+            stack.enter_context(reading(shard_set))
+        stack.enter_context(dist.connected(hardware.device))
         plan = plan_run(sets, flags.weights, recipe, start, folder, dist)
         if dist.is_main:
             processes = f"; {dist.world_size} processes" if dist.world_size > 1 else ""

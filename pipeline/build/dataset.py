@@ -9,19 +9,23 @@ from pathlib import Path
 from pipeline.build.distribute import fill_shards
 from pipeline.build.fill import ShardJob
 from pipeline.build.options import SHARD_SIZES, BuildOptions
-from pipeline.build.plan import describe_videos, hash_inputs, plan_shards, shard_fingerprint
+from pipeline.build.plan import describe_videos, files_of, hash_inputs, plan_shards, shard_fingerprint
 from pipeline.build.video_files import add_video_files
 from pipeline.common.console import note
 from pipeline.common.errors import UserError, some_of
 from pipeline.flow.methods import choose_method
 from pipeline.report.card import dataset_card
 from pipeline.shardset.limits import MAX_SHARD_SAMPLES
-from pipeline.shardset.output import OutputFolder, claim
-from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard
-from pipeline.sources.folders import DEPTH_MAPS, Folder
+from pipeline.shardset.output import Kept, OutputFolder, claim, kept_in
+from pipeline.shardset.reader import LocatedPart
+from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard, sample_key
+from pipeline.shardset.storage.stores import LocalStore
+from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
+from pipeline.sources.frame_order import ALONE
 from pipeline.sources.items import Inventory
 from pipeline.sources.manifest import Description
 from pipeline.sources.pairing import take_inventory, with_companions
+from pipeline.sources.pictures import BadFile
 from pipeline.sources.roots import Location
 
 
@@ -29,16 +33,23 @@ def build_dataset(
     name: str, dataset: Description, locations: Sequence[Location], out: Path, options: BuildOptions
 ) -> Listing:
     """Builds the shards that `out` lacks, publishes the set, and returns its listing."""
+    dataset = dataset.overridden_by(vars(options))
+    options = replace(options, depth_kind=dataset.depth_kind, maps_made_on=dataset.maps_made_on)
     options = _with_own_flow(options, locations).applied_to(dataset.kind)
     shard_size = options.shard_size or SHARD_SIZES[dataset.kind]
     if shard_size > MAX_SHARD_SAMPLES:
         raise UserError(f"--shard-size {shard_size} is over the limit of {MAX_SHARD_SAMPLES:,}.")
     given = filter(None, [options.depth_from, options.flow_from])
-    inventory = take_inventory(dataset, locations, options.mask_encoding, without=[out, *given])
+    inventory = take_inventory(dataset, locations, without=[out, *given])
     if not inventory.video_files:
         _check_files(inventory, options)
     method = choose_method(options)
-    mask_encoding = options.mask_encoding or dataset.mask_encoding
+    stated = dataset.model_dump(include={"masks_drawn_on", "mask_every"}, exclude_none=True)
+    stated |= {
+        side: ",".join(values)
+        for side in ("object", "background")
+        if (values := getattr(dataset.reading, side))
+    }
     origin = Origin(
         dataset=dataset.dataset,
         split=dataset.split,
@@ -46,21 +57,36 @@ def build_dataset(
         terms=dataset.terms,
         protocol=dataset.protocol,
         estimator=method.record(),
-        settings={"mask_encoding": mask_encoding, "shard_size": shard_size},
+        settings={"mask_encoding": dataset.mask_encoding, "shard_size": shard_size}
+        | {name: str(value) for name, value in stated.items()},
         seed=options.seed,
     )
     with claim(out) as output, ExitStack() as stack:
         _refuse_other_settings(output, name, origin)
         if inventory.video_files:
             stack.callback(shutil.rmtree, output.scratch / "frames", ignore_errors=True)
-            add_video_files(inventory, output.scratch / "frames", options.first_frame)
+            add_video_files(inventory, output.scratch / "frames", dataset)
             _check_files(inventory, options)
-        hashes = hash_inputs(inventory, method)
-        output.refuse_other_images(name, set(hashes.values()))
+        hashes, stamps = hash_inputs(inventory, method)
+        if not options.prune:
+            planned = (
+                Kept(sample_key(at.source), hashes[at.image], bool(at.label))
+                for at in inventory.items
+                if not at.fault
+            )
+            output.refuse_losses(name, planned, describe_videos(inventory, hashes))
         jobs = []
         for number, items in enumerate(plan_shards(dataset.kind, inventory.items, shard_size)):
             slot = output.slot(name, number, shard_fingerprint(number, items, origin, method, hashes))
-            jobs.append(ShardJob(slot, items, method, options.seed))
+            jobs.append(
+                ShardJob(
+                    slot,
+                    items,
+                    method,
+                    options.seed,
+                    {file: stamps[file] for item in items for file in files_of(item, method)},
+                )
+            )
         shards = _finish(name, jobs, output, options)
         _check_contents(shards, options)
 
@@ -71,6 +97,8 @@ def build_dataset(
         origin = origin.model_copy(update={"partial": partial})
         part = Part(name=name, kind=dataset.kind, weight=1, origin=origin, videos=videos, shards=shards)
         listing = Listing(format=FORMAT, parts=[part])
+        if not options.prune and part.skipped:
+            output.refuse_losses(name, kept_in(LocatedPart(LocalStore(out / name), part)), videos)
         output.publish(listing, dataset_card(listing))
     return listing
 
@@ -85,12 +113,23 @@ def _with_own_flow(options: BuildOptions, locations: Sequence[Location]) -> Buil
 
 
 def _check_files(inventory: Inventory, options: BuildOptions) -> None:
+    if not inventory.items:
+        raise UserError("The folders hold no image with a mask. Check the paths.")
     if options.depth_from:
         inventory.items = with_companions(
             inventory.items, Folder(options.depth_from, DEPTH_MAPS), "depth map"
         )
     if options.flow_from:
-        inventory.items = with_companions(inventory.items, Folder(options.flow_from), "flow picture")
+        inventory.items = with_companions(
+            inventory.items, Folder(options.flow_from, FLOW_FILES), "flow picture"
+        )
+    elif options.motion == "flow":
+        inventory.items = [
+            replace(item, fault=item.fault or BadFile(item.image, ALONE))
+            if item.video and not item.neighbours and inventory.videos[item.video].frames > 1
+            else item
+            for item in inventory.items
+        ]
     if inventory.unused:
         note(f"Left out, as masks with no image or videos with no masks: {some_of(inventory.unused, 10)}.")
     # What the names alone show is said now, not after hours of work.
@@ -124,6 +163,7 @@ def _finish(name: str, jobs: list[ShardJob], output: OutputFolder, options: Buil
     missing = [job for job, shard in zip(jobs, finished, strict=True) if shard is None]
     samples = sum(len(job.items) for job in jobs)
     note(f"{name}: {samples:,} samples; {len(missing)} of {len(jobs)} shards to build.")
+    output.refuse_if_in_use(job.slot for job in missing)
     filled = iter(fill_shards(missing, options) if missing else [])
     return [shard or next(filled) for shard in finished]
 
@@ -133,7 +173,13 @@ def _check_contents(shards: list[Shard], options: BuildOptions) -> None:
     if not any(shard.labelled for shard in shards):
         raise UserError("No labelled sample is left. Fix the files named above.")
     if all(shard.empty_masks == shard.labelled for shard in shards):
-        raise UserError("Every mask is empty. Check the masks, or give another --mask-encoding.")
+        raise UserError(
+            "Every mask is empty. Check the masks, and --object, --background or --mask-encoding."
+        )
+    if all(shard.full_masks == shard.labelled for shard in shards):
+        raise UserError(
+            "Every mask is all object. List the object's values as --object, or give --background."
+        )
 
 
 def _settle_faults(faults: list[str], options: BuildOptions) -> None:

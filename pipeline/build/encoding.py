@@ -12,6 +12,7 @@ from PIL import Image
 from pipeline.flow.frames import Flow, OpticalFlow, SyntheticFlow
 from pipeline.motion import synthetic_colours
 from pipeline.shardset.schema import DEPTH, FLOW
+from pipeline.sources.photos import without_metadata
 from pipeline.sources.pictures import Picture
 
 
@@ -32,8 +33,8 @@ def png(grey: NDArray[np.uint8]) -> bytes:
 
 
 def upright_jpeg(picture: Picture) -> bytes:
-    """Returns a picture as an upright JPEG: its own bytes where they will do, which loses no detail."""
-    return picture.data if picture.is_plain_jpeg else jpeg(picture.rgb())
+    """Returns a picture as an upright JPEG with no metadata. Where it can, it keeps the compressed pixels."""
+    return without_metadata(picture.data) if picture.is_plain_jpeg else jpeg(picture.rgb())
 
 
 def encode_flow(flow: Flow, size: tuple[int, int]) -> tuple[dict[str, bytes], dict[str, Any]]:

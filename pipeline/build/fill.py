@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.build.encoding import encode_flow, png, upright_jpeg
+from pipeline.build.plan import Stamp, stamp_of
+from pipeline.common.errors import UserError, some_of
 from pipeline.common.threads import in_threads
 from pipeline.estimators.protocols import ModelSource
 from pipeline.flow.frames import Flow, InputFrame, Neighbours
@@ -18,9 +21,9 @@ from pipeline.flow.methods import FlowMethod
 from pipeline.motion import MotionParams
 from pipeline.shardset.schema import IMAGE, MASK, SampleInfo, Shard, Skipped
 from pipeline.shardset.writer import EncodedSample, ShardSlot, write_shard
-from pipeline.sources.folders import portable
+from pipeline.sources.folders import VIDEO_FILES, portable
 from pipeline.sources.items import Item
-from pipeline.sources.labels.mask_files import Mask
+from pipeline.sources.labels.mask_values import Mask
 from pipeline.sources.pictures import BadFile, Picture
 
 _REPORT_SECONDS = 0.2
@@ -35,6 +38,7 @@ class ShardJob:
     items: list[Item]
     method: FlowMethod
     seed: int
+    stamps: dict[Path, Stamp]  # of its files, when they were hashed for its fingerprint
 
 
 class _Decoded(NamedTuple):
@@ -71,6 +75,8 @@ def _samples(
             on_progress(done - reported)
             reported, since = done, time.monotonic()
     yield from faults
+    if changed := [file for file, stamp in job.stamps.items() if stamp_of(file) != stamp]:
+        raise UserError(f"These files changed during the build: {some_of(changed)}. Run it again.")
     on_progress(len(job.items) - reported)
 
 
@@ -105,7 +111,8 @@ def _neighbours(item: Item) -> Neighbours:
 def _skipped(item: Item, fault: BadFile) -> Skipped:
     """Names a file by the end of its path, since a listing holds no absolute one."""
     if fault.path == item.image:
-        return Skipped(source=item.source, reason=f"the image {fault.reason}")
+        kind = "video" if item.image.suffix.lower() in VIDEO_FILES else "image"
+        return Skipped(source=item.source, reason=f"the {kind} {fault.reason}")
     role = {item.image.parent: "folder", item.label and item.label.path: "mask"}.get(fault.path, "file")
     return Skipped(source=item.source, reason=f"its {role} {portable(fault.path.name)} {fault.reason}")
 
@@ -126,4 +133,10 @@ def _encode(estimated: tuple[_Decoded, Flow]) -> EncodedSample:
         motion=motion,
     )
     content = hashlib.sha256(image.data).hexdigest()
-    return EncodedSample(info, pictures, content, empty_mask=mask is not None and not mask.any())
+    return EncodedSample(
+        info,
+        pictures,
+        content,
+        empty_mask=mask is not None and not mask.any(),
+        full_mask=mask is not None and bool(mask.all()),
+    )

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.flow.options import MotionOptions
-from pipeline.sources.labels.mask_files import Encoding
+from pipeline.sources.labels.options import Encoding
+from pipeline.sources.pictures import MadeOn
 
 SHARD_SIZES = {"stills": 256, "videos": 128}
 
@@ -17,10 +18,15 @@ class BuildOptions(MotionOptions):
     images: Path | None = None
     masks: Path | None = None
     mask_encoding: Encoding | None = None
+    object: tuple[str, ...] | None = None
+    background: tuple[str, ...] | None = None
+    masks_drawn_on: MadeOn | None = None
     first_frame: int | None = None
+    mask_every: int | None = None
     out: Path | None = None
     shard_size: int | None = None
     skip_bad: bool = False
+    prune: bool = False
 
     workers: int | None = None
     scheduler: str | None = None

@@ -13,6 +13,10 @@ from pipeline.shardset.schema import Kind, Origin, Video
 from pipeline.sources.items import Inventory, Item
 
 Hashes = Mapping[Path, str]
+Stamp = tuple[int, ...]
+
+# Raise it with any change to what a build writes for the same files, so that existing sets follow.
+BUILD_VERSION = 2
 
 
 def plan_shards(kind: Kind, items: Sequence[Item], shard_size: int) -> list[list[Item]]:
@@ -30,28 +34,29 @@ def plan_shards(kind: Kind, items: Sequence[Item], shard_size: int) -> list[list
     return shards
 
 
-def hash_inputs(inventory: Inventory, method: FlowMethod) -> Hashes:
-    """Returns the SHA-256 of every file that the build reads."""
-    files = {file for item in inventory.items for file in _files(item, method)}
+def hash_inputs(inventory: Inventory, method: FlowMethod) -> tuple[Hashes, dict[Path, Stamp]]:
+    """Returns the SHA-256 of every file that the build reads, and its stamp from just before."""
+    files = {file for item in inventory.items for file in files_of(item, method)}
     files.update(*(video.files for video in inventory.videos.values()))
     with ThreadPool() as pool:  # in chunks: `in_threads` makes a future for each file, which triples the time
-        return dict(zip(files, pool.map(_content, files), strict=True))
+        stamps = dict(zip(files, pool.map(stamp_of, files), strict=True))
+        return dict(zip(files, pool.map(_content, files), strict=True)), stamps
 
 
 def shard_fingerprint(
     number: int, items: Iterable[Item], origin: Origin, method: FlowMethod, hashes: Hashes
 ) -> str:
-    """Hashes a shard's settings and the content of each file that it reads, but no path."""
+    """Hashes the build's version, a shard's settings and the content of each of its files, but no path."""
     samples = [
         [
             [item.source, item.split, item.video, item.frame, item.fault and item.fault.reason],
-            [hashes[file] for file in _files(item, method)],
+            [hashes[file] for file in files_of(item, method)],
             *filter(None, [item.label and item.label.settings]),
         ]
         for item in items
     ]
     return hashlib.sha256(
-        json.dumps([number, origin.decisive(), samples], sort_keys=True).encode()
+        json.dumps([BUILD_VERSION, number, origin.decisive(), samples], sort_keys=True).encode()
     ).hexdigest()
 
 
@@ -71,11 +76,21 @@ def _cut(items: list[Item], size: int) -> list[list[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _files(item: Item, method: FlowMethod) -> list[Path]:
+def files_of(item: Item, method: FlowMethod) -> list[Path]:
+    """Returns the files that a sample is made from."""
     for_flow = (
         [path for _, path in item.neighbours] if isinstance(method, EstimatedFlow) else [item.companion]
     )
     return [item.image, *filter(None, [item.label.path if item.label else None, item.sized_like, *for_flow])]
+
+
+def stamp_of(file: Path) -> Stamp:
+    """Returns what any write to a file changes: its size and its times."""
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _content(file: Path) -> str:

@@ -44,11 +44,11 @@ def build(target: str, options: BuildOptions) -> None:
         _announce(out, build_dataset(name, manifest, locate(manifest, root), out, options))
 
 
-def mix(sets: Sequence[str | Path], weights: Sequence[Fraction] | None, out: Path) -> None:
+def mix(sets: Sequence[str | Path], weights: Sequence[Fraction] | None, out: Path, *, prune: bool) -> None:
     """Writes the mix of complete sets, and prints what it holds."""
     if len(sets) < 2:
         raise UserError("A mix takes two sets or more.")
-    _announce(out, write_mix(combine(list(map(ShardSet, sets)), weights), out, dataset_card))
+    _announce(out, write_mix(combine(list(map(ShardSet, sets)), weights), out, dataset_card, prune=prune))
 
 
 def _build_own_folders(kind: Kind, out: Path, options: BuildOptions) -> None:
@@ -82,7 +82,7 @@ def _build_mix(manifest: MixManifest, out: Path, options: BuildOptions) -> None:
     located = [(name, part, locate(part, root), folder) for name, part, root, folder in missing]
     for name, part, locations, folder in located:
         _announce(folder, build_dataset(name, part, locations, folder, options))
-    mix(folders, [Fraction(weight) for weight in manifest.parts.values()], out)
+    mix(folders, [Fraction(weight) for weight in manifest.parts.values()], out, prune=options.prune)
 
 
 def _download_if_missing(datasets: Sequence[tuple[DatasetManifest, Path]], options: BuildOptions) -> None:

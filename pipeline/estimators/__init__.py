@@ -31,9 +31,9 @@ FLOW_MODELS: dict[str, Callable[[str | None], ModelSource[FlowModel]]] = {
 }
 
 
-def depth_model(name_or_folder: str | None) -> ModelSource[DepthModel]:
+def depth_model(name_or_folder: str | None, kind: str | None = None) -> ModelSource[DepthModel]:
     """Finds a depth model's files, and downloads them if need be. None is the default model."""
-    return locate_depth_model(name_or_folder or DEFAULT_DEPTH_MODEL, DEPTH_RUNTIMES)
+    return locate_depth_model(name_or_folder or DEFAULT_DEPTH_MODEL, DEPTH_RUNTIMES, kind)
 
 
 def flow_model(name: str | None, weights: str | None) -> ModelSource[FlowModel]:

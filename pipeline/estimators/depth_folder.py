@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _PREPROCESSOR = "preprocessor_config.json"
+_METRIC_MODELS = ("depth_pro", "glpn", "zoedepth")
 _REMEDY = (
     "Give --depth-model a hub name or a folder that holds the model, or give --depth-from your own maps."
 )
@@ -31,6 +32,7 @@ class DepthFolder(ABC):
     folder: Path
     weights: tuple[Path, ...]
     sha256: str
+    metric: bool = False  # whether far is greater in its output, which Eq. 3 needs inverted
 
     @property
     @abstractmethod
@@ -41,14 +43,21 @@ class DepthFolder(ABC):
         """Loads a function from preprocessed images [B, 3, h, w] to an output with `predicted_depth`."""
 
     def record(self) -> Estimator:
-        return Estimator(kind="depth", name=self.name, sha256=self.sha256)
+        return Estimator(
+            kind="depth",
+            name=self.name,
+            sha256=self.sha256,
+            settings={"depth_kind": "metric"} if self.metric else {},
+        )
 
     def memory(self, pixels: int) -> int:
         return GB + 5 * sum(file.stat().st_size for file in self.weights)
 
     def load(self, device: str) -> DepthModel:
         try:
-            return _Batched(self._processor(), self.network(device), device if self.uses_gpu else "cpu")
+            return _Batched(
+                self._processor(), self.network(device), device if self.uses_gpu else "cpu", self.metric
+            )
         except Exception as error:  # each library has errors of its own for a file that it cannot use
             if isinstance(error, UserError) or is_out_of_memory(error):
                 raise
@@ -71,6 +80,7 @@ class _Batched:
     processor: Any
     network: Callable[["Tensor"], Any]
     device: str
+    metric: bool
 
     def __call__(self, images: Sequence[Rgb], /) -> list["Tensor"]:
         import torch
@@ -87,18 +97,37 @@ class _Batched:
 
         def estimate(alike: list["Tensor"]) -> list["Tensor"]:
             output, wanted = self.network(torch.stack(alike)), [sizes[id(pixels)] for pixels in alike]
-            output.predicted_depth = output.predicted_depth.float()
+            # DepthPro's network gives inverse depth, and only its processor makes that metric.
+            inverts_last = self.metric and hasattr(output, "field_of_view")
+            depth = output.predicted_depth.float()
+            # Before the resize, whose overshoot beside a far sky would come out as the nearest point.
+            output.predicted_depth = _inverted(depth) if self.metric and not inverts_last else depth
             results = self.processor.post_process_depth_estimation(output, wanted)
-            return [
+            maps = [
                 result["predicted_depth"].reshape(size) for result, size in zip(results, wanted, strict=True)
             ]
+            return list(map(_inverted, maps)) if inverts_last else maps
 
         # A processor that keeps the aspect ratio gives several shapes, and padding would change the depth.
         with torch.inference_mode():
             return by_shape(estimate, inputs)
 
 
-def locate_depth_model(name_or_folder: str, runtimes: Mapping[str, type[DepthFolder]]) -> DepthFolder:
+def _inverted(depth: "Tensor") -> "Tensor":
+    return depth.reciprocal().where(~(depth <= 0), 0) + 0 * depth  # an overflow stays not finite
+
+
+def _is_metric(folder: Path) -> bool:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        return config.get("model_type") in _METRIC_MODELS or config.get("depth_estimation_type") == "metric"
+    except (OSError, ValueError, AttributeError):  # loading will name a damaged one, and ONNX needs none
+        return False
+
+
+def locate_depth_model(
+    name_or_folder: str, runtimes: Mapping[str, type[DepthFolder]], kind: str | None
+) -> DepthFolder:
     """Finds a hub name's or a folder's files, and chooses the runtime by the weights' extension."""
     folder = Path(name_or_folder).expanduser()
     if folder.is_dir():
@@ -117,5 +146,11 @@ def locate_depth_model(name_or_folder: str, runtimes: Mapping[str, type[DepthFol
             # The two configurations decide the depth as much as the weights do.
             files = [*weights, *folder.glob("config.json"), folder / _PREPROCESSOR]
             sha256 = hashlib.sha256("".join(map(sha256_of, files)).encode()).hexdigest()
-            return runtime(name, folder.absolute(), tuple(weights), sha256)
+            return runtime(
+                name,
+                folder.absolute(),
+                tuple(weights),
+                sha256,
+                kind == "metric" if kind else _is_metric(folder),
+            )
     raise UserError(f"{folder} needs {_PREPROCESSOR} and a weights file ({', '.join(runtimes)}).\n{_REMEDY}")

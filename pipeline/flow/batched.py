@@ -73,9 +73,9 @@ def _quantised(alike: list[Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
 
 
 def _coloured(alike: list[Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
-    flows = torch.stack(alike)
+    flows = torch.stack(alike) if alike[1:] else alike[0][None]
     peaks = torch.hypot(*flows.unbind(-1)).amax((1, 2))
-    return zip(torch.vmap(colour_wheel)(flows.nan_to_num(0, 0, 0), xp=torch), peaks, strict=True)
+    return zip(torch.vmap(colour_wheel)(flows.nan_to_num_(0, 0, 0), xp=torch), peaks, strict=True)
 
 
 def _enlarged(flow: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from pipeline.estimators.protocols import Rgb
 from pipeline.estimators.sizes import shrink
 from pipeline.motion import MotionParams, synthetic_picture
-from pipeline.sources.pictures import Picture
+from pipeline.sources.frame_order import ALONE
+from pipeline.sources.pictures import BadFile, Picture
 
 
 @dataclass
@@ -24,6 +26,9 @@ class InputFrame:
     picture: Picture | None = None  # where it came from a picture file
     companion: Path | None = None  # its depth map or flow picture, where the user gives them
     params: MotionParams | None = None  # for flow from depth
+    place: int | None = None  # in its video, where the frames' names may leave gaps
+    seconds: Fraction | None = None  # when a video file shows it
+    pixel_shape: Fraction = Fraction(1)  # a pixel's width over its height
     _shrunk: Rgb | None = field(default=None, init=False)
 
     @property
@@ -47,8 +52,17 @@ def with_neighbours(frames: Iterable[InputFrame]) -> Iterator[tuple[InputFrame, 
     before = current = None
     for after in chain(frames, [None]):
         if current:
-            yield current, [(step, frame) for step, frame in ((1, after), (-1, before)) if frame]
+            yield current, _next_to(current, before, after)
         before, current = current, after
+
+
+def _next_to(frame: InputFrame, before: InputFrame | None, after: InputFrame | None) -> Neighbours:
+    """Lazy, so that only a method that needs a neighbour meets the lack of one."""
+    for step, other in ((1, after), (-1, before)):
+        if other and (frame.place is None or other.place == frame.place + step):
+            yield step, other
+    if before or after:
+        raise BadFile(frame.path, ALONE)
 
 
 class SyntheticFlow(NamedTuple):

@@ -12,10 +12,10 @@ from pipeline import estimators
 from pipeline.estimators.protocols import FramePair, ModelSource
 from pipeline.flow.frames import Flow, InputFrame, Neighbours, OpticalFlow, SyntheticFlow
 from pipeline.flow.options import MotionOptions
-from pipeline.motion import quantise_depth
+from pipeline.motion import colour_wheel, quantise_depth
 from pipeline.shardset.schema import Estimator
-from pipeline.sources.depth_maps import read_depth_map
-from pipeline.sources.pictures import BadFile, Picture, read_picture
+from pipeline.sources.maps import DepthKind, read_depth_map, read_flow
+from pipeline.sources.pictures import BadFile, MadeOn, Picture, Pixels
 
 Tag = TypeVar("Tag")
 
@@ -62,20 +62,30 @@ class EstimatedDepth(FlowMethod):
             yield tag, SyntheticFlow(depth.checked(frame.path), frame.params)
 
 
+@dataclass(frozen=True)
 class GivenDepth(FlowMethod):
     """Synthetic flow from the user's depth maps."""
 
+    kind: DepthKind | None = None
+    made_on: MadeOn | None = None
+
     def record(self) -> Estimator:
-        return Estimator(kind="depth", name="given")
+        return Estimator(
+            kind="depth", name="given", settings=_stated(depth_kind=self.kind, maps_made_on=self.made_on)
+        )
 
     def prepare(self, frame: InputFrame, neighbours: Neighbours) -> SyntheticFlow:
         assert frame.companion and frame.params
-        depth, (height, width, _) = read_depth_map(frame.companion), frame.rgb.shape
+        depth, (height, width, _) = (
+            _lined_up(frame, *read_depth_map(frame.companion, self.kind), self.made_on),
+            frame.rgb.shape,
+        )
+        if len(depth) != depth.shape[1]:  # many models give a square for any image
+            _check_shape(frame, depth, tolerance=0.1)
         if depth.min() == depth.max():  # resizing would add rounding noise, and Eq. 3 would stretch it
             return SyntheticFlow(np.zeros((height, width), np.uint8), frame.params)
-        upright = Image.fromarray(frame.picture.line_up(depth) if frame.picture else depth)
         # Bilinear, because overshoot at an edge would become the range that scales the whole map.
-        resized = upright.resize((width, height), Image.Resampling.BILINEAR)
+        resized = Image.fromarray(depth).resize((width, height), Image.Resampling.BILINEAR)
         return SyntheticFlow(quantise_depth(resized), frame.params)
 
 
@@ -111,29 +121,55 @@ class EstimatedFlow(FlowMethod):
             yield tag, OpticalFlow(flow.checked(path), flow.scale, step)
 
 
+@dataclass(frozen=True)
 class GivenFlow(FlowMethod):
-    """The user's flow pictures, which may have another size than their frames but not another shape."""
+    """The user's flow pictures or vectors, which may have another size than their frames."""
+
+    made_on: MadeOn | None = None
 
     def record(self) -> Estimator:
-        return Estimator(kind="flow", name="given")
+        return Estimator(kind="flow", name="given", settings=_stated(maps_made_on=self.made_on))
 
     def prepare(self, frame: InputFrame, neighbours: Neighbours) -> Picture:
         assert frame.companion
-        flow = read_picture(frame.companion)
-        (height, width, _), (flow_width, flow_height) = frame.rgb.shape, flow.image.size
-        # Estimators round sizes to multiples of 8 or so; any greater change of shape is another picture.
-        if abs(flow_width * height / (flow_height * width) - 1) > 0.05:
-            raise BadFile(flow.path, f"is {flow_width}x{flow_height}, but its image is {width}x{height}")
+        flow = read_flow(frame.companion)
+        if not isinstance(flow, Picture):
+            flow = Picture(frame.companion, b"", None, 1, Image.fromarray(colour_wheel(flow)))
+        rgb = flow.rgb()
+        if not np.array_equal(_lined_up(frame, rgb, flow.orientation, self.made_on), rgb):
+            raise BadFile(
+                flow.path, "was made before its photo was turned upright, so its directions are wrong"
+            )
+        _check_shape(frame, rgb, tolerance=0.05)
         return flow
+
+
+def _stated(**settings: str | None) -> dict[str, int | str | None]:
+    return {name: value for name, value in settings.items() if value}
+
+
+def _lined_up(frame: InputFrame, pixels: Pixels, orientation: int, made_on: MadeOn | None) -> Pixels:
+    assert frame.companion
+    if not frame.picture:
+        return pixels
+    return frame.picture.line_up(pixels, frame.companion, orientation, made_on, "--maps-made-on")
+
+
+def _check_shape(frame: InputFrame, pixels: Pixels, tolerance: float) -> None:
+    """Models round sizes to multiples of 8 or 32; any greater change of shape is another picture."""
+    assert frame.companion
+    (height, width, _), (own_height, own_width) = frame.rgb.shape, pixels.shape[:2]
+    if abs(own_width * height / (own_height * width) - 1) > tolerance:
+        raise BadFile(frame.companion, f"is {own_width}x{own_height}, but its image is {width}x{height}")
 
 
 def choose_method(options: MotionOptions) -> FlowMethod:
     """Returns the method that these options ask for, with its model's files on disk."""
     if options.depth_from:
-        return GivenDepth()
+        return GivenDepth(None, options.depth_kind, options.maps_made_on)
     if options.flow_from:
-        return GivenFlow()
+        return GivenFlow(None, options.maps_made_on)
     if options.motion == "depth":
-        return EstimatedDepth(estimators.depth_model(options.depth_model))
+        return EstimatedDepth(estimators.depth_model(options.depth_model, options.depth_kind))
     model = estimators.flow_model(options.flow_model, options.flow_weights)
     return EstimatedFlow(model, options.flow_max_side or None)

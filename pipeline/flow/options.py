@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from click import Choice, IntRange, option
 
@@ -10,6 +10,8 @@ from pipeline.common.cli import group_of, path
 from pipeline.common.console import note
 from pipeline.estimators import DEFAULT_DEPTH_MODEL, DEFAULT_FLOW_MODEL, FLOW_MODELS
 from pipeline.shardset.schema import Kind
+from pipeline.sources.maps import DepthKind
+from pipeline.sources.pictures import MadeOn
 
 __all__ = ["EXCLUSIVE", "FLOW_MODELS", "MotionOptions", "motion_options"]
 
@@ -28,6 +30,8 @@ class MotionOptions:
     motion: str | None = None
     depth_model: str | None = None
     depth_from: Path | None = None
+    depth_kind: DepthKind | None = None
+    maps_made_on: MadeOn | None = None
     flow_model: str | None = None
     flow_weights: str | None = None
     flow_from: Path | None = None
@@ -63,8 +67,16 @@ class MotionOptions:
 motion_options = group_of(
     option("--depth-model", metavar="HUB_NAME|DIR", show_default=DEFAULT_DEPTH_MODEL, help="For stills."),
     option("--depth-from", type=path, metavar="DIR", help="Depth maps, named like their images."),
+    option(
+        "--depth-kind", type=Choice(get_args(DepthKind)), help="Whether near or far is greater in the depth."
+    ),
     option("--flow-model", type=Choice(list(FLOW_MODELS)), show_default=DEFAULT_FLOW_MODEL),
-    option("--flow-from", type=path, metavar="DIR", help="Flow pictures, named like their images."),
+    option(
+        "--flow-from", type=path, metavar="DIR", help="Flow pictures or vectors, named like their images."
+    ),
+    option(
+        "--maps-made-on", type=Choice(get_args(MadeOn)), help="As --masks-drawn-on, for given depth and flow."
+    ),
     option("--flow-weights", metavar="NAME|FILE", show_default="sintel for raft, things for raft-small"),
     option(
         "--flow-max-side",

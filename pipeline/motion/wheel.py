@@ -31,16 +31,17 @@ def colour_wheel(flow: Any, xp: Any = np) -> Any:
     With `xp=torch` it takes and gives tensors, on any device, and never waits for that device.
     """
     x, y = flow[..., 0], flow[..., 1]
-    length = xp.hypot(x, y)
-    peak = length.max()
-    saturation = length / xp.where(peak > 0, peak, 1)
+    saturation = xp.hypot(x, y)
+    peak = saturation.max()
+    saturation = saturation / xp.where(peak > 0, peak, 1)
     place = (xp.arctan2(-y, -x) / np.pi + 1) / 2 * (len(_HUES) - 1)
     step = xp.asarray(place, dtype=xp.int32)
+    place = place - step
     channels = [
-        255 - saturation * (ink[step] + (place - step) * change[step])
+        xp.asarray(255 - saturation * (ink[step] + place * change[step]), dtype=xp.uint8)
         for ink, change in _inks(xp, flow.dtype, flow.device)
     ]
-    return xp.stack([xp.asarray(channel, dtype=xp.uint8) for channel in channels], -1)
+    return xp.stack(channels, -1)
 
 
 @cache

@@ -11,7 +11,7 @@ from pathlib import Path
 from pipeline.common.files import commit, temporary_in
 from pipeline.common.threads import in_threads
 from pipeline.shardset.errors import ShardSetError
-from pipeline.shardset.output import claim
+from pipeline.shardset.output import claim, kept_in
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import FORMAT, Estimator, File, Listing, Part
 from pipeline.shardset.storage.stores import LocalStore, Store
@@ -55,7 +55,9 @@ def estimator_notes(parts: Sequence[Part]) -> list[str]:
     return notes
 
 
-def write_mix(parts: Sequence[LocatedPart], out: Path, card: Callable[[Listing], str]) -> Listing:
+def write_mix(
+    parts: Sequence[LocatedPart], out: Path, card: Callable[[Listing], str], *, prune: bool = False
+) -> Listing:
     """Links or copies the parts' shards into `out`, and publishes them as one set."""
     if any(
         isinstance(store, LocalStore) and store.path.parent.resolve() == out.resolve() for store, _ in parts
@@ -65,8 +67,8 @@ def write_mix(parts: Sequence[LocatedPart], out: Path, card: Callable[[Listing],
     with claim(out) as output:
         if output.parts and _proportions(output.parts) != _proportions(listing.parts):
             raise output.refusal(f"{_proportions(output.parts)}, not {_proportions(listing.parts)}")
-        for located in parts:
-            output.refuse_other_images(located.part.name, set(located.image_hashes()))
+        for located in () if prune else parts:
+            output.refuse_losses(located.part.name, kept_in(located), located.part.videos)
         for store, part in parts:
             (out / part.name).mkdir(exist_ok=True)
             list(in_threads(partial(_bring, store, out / part.name, output.scratch), part.files))

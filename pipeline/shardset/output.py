@@ -2,17 +2,36 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from pipeline.common.errors import some_of
 from pipeline.common.files import SCRATCH, is_system_file, locked, write_atomically
 from pipeline.shardset.errors import ShardSetError
+from pipeline.shardset.in_use import replacing
 from pipeline.shardset.limits import MAX_LISTING_BYTES
-from pipeline.shardset.reader import LocatedPart, ShardSet
-from pipeline.shardset.schema import CARD, FILE_NAME, LISTING, Listing, Shard
+from pipeline.shardset.reader import LocatedPart, ShardReader, ShardSet
+from pipeline.shardset.schema import CARD, FILE_NAME, LISTING, MASK, Listing, Shard, Video
 from pipeline.shardset.storage.stores import LocalStore
 from pipeline.shardset.writer import ShardSlot
+
+
+class Kept(NamedTuple):
+    """What identifies a sample from one build to the next."""
+
+    key: str
+    content: str
+    labelled: bool
+
+
+def kept_in(located: LocatedPart) -> Iterator[Kept]:
+    """Yields a part's samples, but for those of a damaged index, whose remedy is to build it again."""
+    for shard in located.part.shards:
+        with suppress(ShardSetError):
+            entries = ShardReader(located.store, shard).entries
+            yield from (Kept(entry.key, entry.content, MASK in entry.members) for entry in entries)
 
 
 class OutputFolder:
@@ -41,16 +60,40 @@ class OutputFolder:
         """Returns the error for a folder that holds something else."""
         return ShardSetError(f"{self.folder} holds {holds}. Give another --out, or delete that folder first.")
 
-    def refuse_other_images(self, name: str, contents: set[str]) -> None:
-        """Refuses to replace a part with another dataset. It may follow its own dataset's changes."""
-        for part in self.parts:
-            held = LocatedPart(LocalStore(self.folder / name), part)
-            try:
-                unrelated = part.name == name and contents.isdisjoint(held.image_hashes())
-            except ShardSetError:  # a damaged index says nothing, and writing it again is the remedy
-                continue
-            if unrelated:
-                raise self.refusal("a set of other images")
+    def refuse_losses(self, name: str, samples: Iterable[Kept], videos: Iterable[Video]) -> None:
+        """Refuses to give the complete part of this name these samples, if it would lose any of its own.
+
+        A sample may be renamed or edited, but not both, and not most of them at once: that is other data.
+        """
+        old = next((part for part in self.parts if part.name == name), None)
+        if old is None:
+            return
+        new = {sample.key: sample for sample in samples}
+        labelled = {sample.content for sample in new.values() if sample.labelled}
+        contents = {sample.content for sample in new.values()}
+        lost, edited = [], 0
+        for key, content, has_label in kept_in(LocatedPart(LocalStore(self.folder / name), old)):
+            by_name = key in new and new[key].labelled >= has_label
+            if not (by_name or content in (labelled if has_label else contents)):
+                lost.append(key)
+            edited += content not in contents
+        same_videos = old.videos and {each.fingerprint for each in old.videos} <= {
+            each.fingerprint for each in videos
+        }
+        if edited > old.samples / 2 and not same_videos:
+            holds = "a set of other images"
+        elif lost or len(new) < old.samples:
+            dropped = max(len(lost), old.samples - len(new))
+            holds = f"samples that would be dropped ({dropped:,}, such as {some_of(lost, 3) or 'copies'})"
+        else:
+            return
+        raise ShardSetError(f"{self.folder} holds {holds}. Give another --out, or add --prune to allow that.")
+
+    def refuse_if_in_use(self, slots: Iterable[ShardSlot]) -> None:
+        """Refuses before any work, if filling these slots would change a set that a run is reading."""
+        if self.parts and any(slot.fingerprint not in self._listed for slot in slots):
+            with replacing(self.folder):
+                pass
 
     def publish(self, listing: Listing, card: str) -> None:
         """Swaps the listing in, and only then removes the shards that it supersedes."""
@@ -61,10 +104,11 @@ class OutputFolder:
                 f"The listing would be over the limit of {MAX_LISTING_BYTES:,} bytes. "
                 "Raise --shard-size, or make several sets."
             )
-        if changed or not (self.folder / CARD).exists():
-            write_atomically(self.folder / CARD, card.encode(), self.scratch)
-        if changed:
-            write_atomically(self.folder / LISTING, data, self.scratch)
+        with replacing(self.folder) if changed and self.parts else nullcontext():
+            if changed or not (self.folder / CARD).exists():
+                write_atomically(self.folder / CARD, card.encode(), self.scratch)
+            if changed:
+                write_atomically(self.folder / LISTING, data, self.scratch)
         listed = {self.folder / part.name / file.name for part in listing.parts for file in part.files}
         for path in self.folder.glob("*/*"):
             if _is_shard_file(path) and path not in listed:

@@ -30,6 +30,7 @@ class EncodedSample:
     pictures: Mapping[str, bytes]  # by member name
     content: str  # SHA-256 of the source image's file
     empty_mask: bool
+    full_mask: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
 
     entries: list[Entry] = []
     skipped: list[Skipped] = []
-    empty_masks = 0
+    empty_masks = full_masks = 0
     with temporary_in(slot.scratch) as temporary:
         # Given a name in place of a stream, TarWriter would take it for a URL.
         with temporary.open("wb") as stream, TarWriter(stream, "", "", encoder=False, mtime=0) as writer:
@@ -74,6 +75,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
                     )
                 )
                 empty_masks += sample.empty_mask
+                full_masks += sample.full_mask
         tar = _name_by_hash(temporary, slot, "tar")
     with temporary_in(slot.scratch) as temporary:
         temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
@@ -88,6 +90,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
         samples=len(entries),
         labelled=labelled.total(),
         empty_masks=empty_masks,
+        full_masks=full_masks,
         videos=[VideoPiece(name=video, labelled=labelled[video]) for video in videos],
         skipped=skipped,
     )

@@ -11,24 +11,12 @@ from pipeline.common.errors import UserError
 from pipeline.common.files import is_system_file
 from pipeline.sources.pictures import BadFile
 
-_LOSSY = {".jpg", ".jpeg", ".jfif", ".avif", ".heic"}
-# HEIC cannot be decoded, but such a photo must be named and not passed over.
-PICTURES = _LOSSY | {".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pbm"}
+_LOSSY = {".jpg", ".jpeg", ".jfif", ".avif", ".heic", ".heif"}
+PICTURES = _LOSSY | {".png", ".webp", ".bmp", ".tif", ".tiff", ".apng", ".gif", ".ppm", ".pgm", ".pbm"}
 DEPTH_MAPS = PICTURES | {".npy", ".pfm"}
-VIDEO_FILES = {
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".mpg",
-    ".mpeg",
-    ".mts",
-    ".ts",
-    ".wmv",
-    ".flv",
-}
+FLOW_FILES = PICTURES | {".npy", ".flo"}
+_CONTAINERS = "mp4 m4v mov qt 3gp 3g2 mkv webm avi mpg mpeg vob mts m2ts ts wmv asf flv f4v ogv y4m"
+VIDEO_FILES = {f".{extension}" for extension in _CONTAINERS.split()}
 
 Files = dict[str, list[Path]]  # by name
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.sources.labels import Label
+from pipeline.sources.photos import read_photo
 from pipeline.sources.pictures import BadFile, Picture, read_picture
 
 
@@ -26,7 +27,7 @@ class Item:
 
     def read(self, frame: Path) -> Picture:
         """Decodes its image, or one of its neighbours."""
-        picture = read_picture(frame)
+        picture = read_photo(frame)
         return picture.resized(read_picture(self.sized_like).image.size) if self.sized_like else picture
 
 
@@ -56,22 +57,21 @@ class Inventory:
     unused: list[Path] = field(default_factory=list)  # masks with no image, twins, video files with no masks
 
 
-def frames_to_keep(video: str, frames: list[Item]) -> list[Item]:
-    """Returns a video's labelled frames and their two neighbours, each with its number and neighbours."""
-    wanted = {frame for frame, item in enumerate(frames) if item.label or item.fault}
+def frames_to_keep(video: str, frames: dict[int, Item]) -> list[Item]:
+    """Returns a video's labelled frames and their neighbours, from all its frames by their place.
+
+    A place that is left out is a gap, across which frames are no neighbours.
+    """
+    wanted = {place for place, item in frames.items() if item.label or item.fault}
     if not wanted:
         return [
             replace(frames[0], video=video, frame=0, fault=BadFile(frames[0].image.parent, "has no masks"))
         ]
-    return [
-        replace(
-            item,
-            video=video,
-            frame=frame,
-            neighbours=tuple(
-                (step, frames[frame + step].image) for step in (1, -1) if 0 <= frame + step < len(frames)
-            ),
-        )
-        for frame, item in enumerate(frames)
-        if not wanted.isdisjoint((frame - 1, frame, frame + 1))
-    ]
+    kept = []
+    for place, item in frames.items():
+        if not wanted.isdisjoint((place - 1, place, place + 1)):
+            neighbours = tuple(
+                (step, frames[place + step].image) for step in (1, -1) if place + step in frames
+            )
+            kept.append(replace(item, video=video, frame=place, neighbours=neighbours))
+    return kept

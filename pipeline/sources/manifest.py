@@ -1,16 +1,19 @@
 """Manifests: a dataset's layout, or the parts of a mix."""
 
 import re
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, StringConstraints, model_validator
 
 import manifests
 from pipeline.common.toml_files import Table, names_a_file, read_toml, validate
 from pipeline.shardset.schema import PART_NAME, Kind, RelativePath, Sha256
-from pipeline.sources.labels.mask_files import Encoding
+from pipeline.sources.labels.options import Encoding, Reading
+from pipeline.sources.maps import DepthKind
+from pipeline.sources.pictures import MadeOn
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -77,6 +80,13 @@ class Description(Table):
     kind: Kind
     mask_encoding: Encoding = "auto"
     mask_files: tuple[MaskFiles, ...] = ()
+    object: tuple[int | str, ...] = ()
+    background: tuple[int | str, ...] = ()
+    masks_drawn_on: MadeOn | None = None
+    first_frame: Literal[0, 1] | None = None
+    mask_every: PositiveInt | None = None
+    depth_kind: DepthKind | None = None
+    maps_made_on: MadeOn | None = None
     every_frame_labelled: bool = False
     published: Counts = Counts()
     credit: str | None = None
@@ -86,6 +96,30 @@ class Description(Table):
     @property
     def split(self) -> str | None:
         return None
+
+    @property
+    def reading(self) -> Reading:
+        """How its labels are read, but for the files of `mask_files` that have an encoding of their own."""
+        chosen = (tuple(map(str, values)) for values in (self.object, self.background))
+        return Reading(self.mask_encoding, None, next(chosen), next(chosen), self.masks_drawn_on)
+
+    def overridden_by(self, options: Mapping[str, Any]) -> Self:
+        """Returns it with each of a build's options that is given in place of its key of that name."""
+        given = {
+            name: value
+            for name, value in options.items()
+            if name in Description.model_fields and value is not None
+        }
+        if given.keys() & {"mask_encoding", "object", "background"}:
+            plain = tuple(MaskFiles(pattern=kind.pattern, ignore=kind.ignore) for kind in self.mask_files)
+            given = {"mask_files": plain, "object": (), "background": ()} | given
+        return self.model_copy(update=given)
+
+    @model_validator(mode="after")
+    def _one_side_is_listed(self) -> Self:
+        if self.object and self.background:
+            raise ValueError("give `object` or `background`, not both")
+        return self
 
 
 class DatasetManifest(Description):

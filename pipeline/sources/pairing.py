@@ -8,9 +8,11 @@ from pathlib import Path
 from pipeline.common.errors import UserError, some_of
 from pipeline.sources import matching
 from pipeline.sources.folders import VIDEO_FILES, Files, Folder, one_of, portable
+from pipeline.sources.frame_order import frame_places
 from pipeline.sources.items import Inventory, Item, VideoFile, VideoSource, frames_to_keep
 from pipeline.sources.labels import Label
-from pipeline.sources.labels.mask_files import Encoding, MaskFile, MaskReading
+from pipeline.sources.labels.mask_files import MaskFile
+from pipeline.sources.labels.options import Reading
 from pipeline.sources.manifest import Description
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.roots import Location
@@ -19,15 +21,14 @@ from pipeline.sources.roots import Location
 def take_inventory(
     dataset: Description,
     locations: Sequence[Location],
-    encoding: Encoding | None = None,
     *,
     without: Collection[Path] = (),
 ) -> Inventory:
-    """Lists the samples. `encoding` overrides the dataset's; `without` names inputs among the images."""
+    """Lists the samples. `without` names other inputs that may lie among the images."""
     inventory = Inventory()
     masks_seen: set[Path] = set()
     for location in locations:
-        _Lister(inventory, masks_seen, dataset, location, encoding).add_all(without)
+        _Lister(inventory, masks_seen, dataset, location).add_all(without)
     if len({item.source for item in inventory.items}) < len(inventory.items):
         raise UserError("The manifest takes the same images twice. Give each folder or video once.")
     uses = Counter(item.label.path for item in inventory.items if item.label)
@@ -66,7 +67,6 @@ class _Lister:
     masks_seen: set[Path]  # those that ought to find an image
     dataset: Description
     location: Location
-    encoding: Encoding | None
 
     def add_all(self, without: Collection[Path]) -> None:
         at, nested = self.location, self.location.video is None
@@ -87,7 +87,16 @@ class _Lister:
 
     def _add_videos(self, images: Folder, masks: Folder, video_files: Files) -> None:
         frames_of, masks_of = images.by_video(), masks.by_video()
-        files_of = {video: files for video, files in video_files.items() if video not in frames_of}
+        # A picture that has a folder of masks is an animation.
+        animations = {name: files for name, files in images.files.items() if name in masks_of}
+        files_of = {
+            video: files for video, files in (animations | video_files).items() if video not in frames_of
+        }
+        frames_of = {
+            video: kept
+            for video, frames in frames_of.items()
+            if (kept := {name: files for name, files in frames.items() if name not in files_of})
+        }
         if not files_of.keys() & masks_of.keys():
             _check_related(images, masks, by_name=self.location.pair_by == "name")
         if missing := [
@@ -116,8 +125,16 @@ class _Lister:
         if self.location.frames_take_mask_size:
             first_mask = next((item.label.path for item in pairs if item.label), None)
             pairs = [replace(item, sized_like=first_mask) for item in pairs]
-        self.inventory.videos[video] = VideoSource(len(pairs), [item.image for item in pairs])
-        self.inventory.items += frames_to_keep(video, pairs)
+        by_name = dict(zip(frames, pairs, strict=True))
+        try:
+            placed = {
+                place: by_name[name]
+                for name, place in frame_places(list(frames), pairs[0].image.parent).items()
+            }
+        except BadFile as fault:
+            placed = {0: replace(pairs[0], fault=fault)}
+        self.inventory.videos[video] = VideoSource(len(pairs), [item.image for item in placed.values()])
+        self.inventory.items += frames_to_keep(video, placed)
 
     def _add_video_file(self, file: Path, video: str, masks: Files) -> None:
         numbered = matching.by_number(masks, video)
@@ -134,11 +151,11 @@ class _Lister:
             masks = matching.match_among_all_videos(images, masks, video)
         elif self.location.pair_by == "number":
             masks = matching.match_by_number(images, masks, video)
+        elif video:
+            masks = matching.renumbered(images, masks, video, self.dataset.first_frame)
         return [self._pair(name, files, masks.get(name), reading) for name, files in images.items()]
 
-    def _pair(
-        self, name: str, files: list[Path], masks: list[Path] | None, reading: MaskReading | None
-    ) -> Item:
+    def _pair(self, name: str, files: list[Path], masks: list[Path] | None, reading: Reading | None) -> Item:
         at, (image, *twins) = self.location, files
         called = f"{at.video}/{name}" if at.video else name
         item = Item(at.prefix + name + image.suffix, called, at.split, image, label=None)
@@ -153,9 +170,9 @@ class _Lister:
             return replace(item, fault=fault)
         return item
 
-    def _label(self, twins: list[Path], reading: MaskReading | None = None) -> MaskFile:
-        encoding = self.encoding or self.dataset.mask_encoding
-        return MaskFile(one_of(twins), encoding, None if self.encoding else reading)
+    def _label(self, twins: list[Path], reading: Reading | None = None) -> MaskFile:
+        own = self.dataset.reading
+        return MaskFile(one_of(twins), replace(reading, drawn_on=own.drawn_on) if reading else own)
 
 
 def _check_related(images: Folder, masks: Folder, *, by_name: bool = True) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.common.errors import UserError, some_of
 from pipeline.common.files import is_system_file
-from pipeline.sources.folders import natural_order, portable, read_video_list
+from pipeline.sources.folders import PICTURES, natural_order, portable, read_video_list
 from pipeline.sources.manifest import DatasetManifest, FolderPair
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -74,10 +74,19 @@ def _matches(root: Path, pair: FolderPair) -> list[Location]:
             own: name for own, name in zip(pair.images.split("/"), folders, strict=True) if own[0] == "{"
         }
         masks = root.joinpath(*(named.get(own, own) for own in pair.masks.split("/")))
-        if images.is_dir() and masks.is_dir() and images != masks and not any(map(is_system_file, folders)):
+        if (
+            masks.is_dir()
+            and images != masks
+            and not any(map(is_system_file, folders))
+            and _has_frames(images)
+        ):
             video = "/".join(map(portable, named.values()))
             found[video] = _location(root, pair, images, masks, video)
     return [found[video] for video in sorted(found, key=natural_order)]
+
+
+def _has_frames(folder: Path) -> bool:
+    return any(file.suffix.lower() in PICTURES and not is_system_file(file.name) for file in folder.glob("*"))
 
 
 def _location(root: Path, pair: FolderPair, images: Path, masks: Path, video: str | None) -> Location:

@@ -1,16 +1,20 @@
-"""Decodes video files, upright, a frame at a time."""
+"""Decodes video files and animated pictures, upright and in sRGB, a frame at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from pipeline.common.errors import UserError
 from pipeline.shardset.limits import MAX_PIXELS
+from pipeline.sources.folders import PICTURES
+from pipeline.sources.photos import read_animation
+from pipeline.sources.pictures import BadFile, count_frames, open_picture
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -18,67 +22,156 @@ if TYPE_CHECKING:
 
 # Named, because FFmpeg would follow a playlist to other files and to the network.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,yuv4mpegpipe"
+_STATE_THEIR_LENGTH = ("matroska", "flv")  # and so can be cut with no other sign
+_BT709, _UNSPECIFIED, _HDR, _WIDE_GAMUTS = 1, 2, (16, 18), (9, 11, 12)  # code points of ITU-T H.273
+USUAL_RATE = Fraction(24)
+
+Rgb = NDArray[np.uint8]
 
 
 class Timing(NamedTuple):
-    """A video's length and frame rate."""
+    """What a video's header says."""
 
-    frames: int | None  # as the file's header says
-    rate: Fraction | None  # frames a second, on average
+    frames: int | None
+    rate: Fraction = USUAL_RATE  # frames a second; in a variable-rate file, of its closest frames
+
+
+class TimedFrame(NamedTuple):
+    """A decoded frame, which is converted only on request."""
+
+    seconds: Fraction  # since the first
+    rgb: Callable[[], Rgb]  # [H, W, 3], at the first frame's size
+    pixel_shape: Fraction = Fraction(1)  # an upright pixel's width over its height
 
 
 def timing_of(path: Path) -> Timing:
-    """Reads a video's timing from its header."""
+    """Reads a video's timing from its header. A still picture has one frame."""
+    if _is_picture(path):
+        with open_picture(path) as (image, _):
+            frames = count_frames(image)
+            if frames > 1:
+                image.load()
+            milliseconds = round(image.info.get("duration") or 0)
+            return Timing(frames, Fraction(1000, milliseconds) if milliseconds else USUAL_RATE)
     with _opened(path) as (_, stream):
-        rate = stream.average_rate or stream.guessed_rate  # PyAV's own type, in some releases
-        return Timing(stream.frames or None, Fraction(rate.numerator, rate.denominator) if rate else None)
+        return Timing(stream.frames or None, _rate(stream))
 
 
-def read_video(path: str | Path) -> Iterator[NDArray[np.uint8]]:
+def read_video(path: str | Path) -> Iterator[Rgb]:
     """Yields each frame as uint8 RGB [H, W, 3], turned as a player would show it."""
-    file, frames = Path(path).expanduser(), 0
-    with _opened(file) as (container, stream):
-        for packet in container.demux(stream):
-            decoded = packet.decode()
-            if packet.is_corrupt or any(frame.is_corrupt for frame in decoded):
-                raise _damaged(file, f"after frame {frames}")
-            frames += len(decoded)
-            yield from map(_upright, decoded)
+    return (frame.rgb() for frame in decode_video(Path(path).expanduser()))
+
+
+def decode_video(path: Path) -> Iterator[TimedFrame]:
+    """Yields a video's frames in order, or raises `BadFile` where it is damaged or cut."""
+    if _is_picture(path):
+        rate, size = timing_of(path).rate, None
+        for number, rgb in enumerate(read_animation(path)):
+            size = size or rgb.shape[1::-1]
+            yield TimedFrame(number / rate, partial(np.array, Image.fromarray(rgb).resize(size)))
+        return
+
+    from av.video.reformatter import VideoReformatter
+
+    with _opened(path) as (container, stream):
+        reformatter = VideoReformatter()  # one for all frames: it takes seconds to set up for HDR
+        interval, seconds = 1 / _rate(stream), Fraction(0)
+        first: VideoFrame | None = None
+        stamp: Fraction | None = None
+        for frame in _decoded(path, container, stream):
+            before, stamp = stamp, None if frame.pts is None else frame.pts * _fraction(stream.time_base)
+            if first is not None:  # joined streams restart their clock, and raw ones have none
+                seconds += stamp - before if stamp and before is not None and stamp > before else interval
+            first = first or frame
+            shape = _fraction(stream.sample_aspect_ratio or 1) ** (-1 if _turn(first)[0] else 1)
+            yield TimedFrame(seconds, partial(_convert, reformatter, frame, first), shape)
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURES - {".gif"}
+
+
+def _decoded(path: Path, container: "InputContainer", stream: "VideoStream") -> Iterator["VideoFrame"]:
+    frames, end = 0, 0.0
+    for packet in container.demux():
+        if packet.pts is not None:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index != stream.index:
+            continue
+        decoded = cast("list[VideoFrame]", packet.decode())
+        # Where transport streams are joined, FFmpeg marks a sound packet as corrupt.
+        if any(each.is_corrupt for each in decoded) or (
+            packet.is_corrupt and container.format.name != "mpegts"
+        ):
+            raise _damaged(path, f"after frame {frames}")
+        frames += len(decoded)
+        yield from decoded
     if not frames:
-        raise _damaged(file, "no frames")
+        raise _damaged(path, "no frames")
+    stated = (container.duration or 0) / 10**6
+    if container.format.name.startswith(_STATE_THEIR_LENGTH) and stated - end > max(
+        0.25, 2.0 / _rate(stream)
+    ):
+        raise _damaged(path, f"cut at {end:.1f} of {stated:.1f} seconds")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     import av
 
+    options = {"format_whitelist": _CONTAINERS}
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as container,
+            av.open(file, "r", options=options, metadata_errors="ignore") as container,
         ):
             stream = container.streams.best("video")
-            if stream is None:
-                raise UserError(f"{path} holds no video. Check the path.")
+            if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
+                raise BadFile(path, "holds no video; check the path")
             if (codec := stream.codec_context) is None:
-                raise UserError(f"{path} is in a codec that FFmpeg cannot decode. Export it as H.264.")
+                raise BadFile(path, "is in a codec that FFmpeg cannot decode; export it as H.264")
             if codec.width * codec.height > MAX_PIXELS:
-                raise UserError(f"{path} is over the limit of {MAX_PIXELS:,} pixels a frame. Scale it down.")
+                raise BadFile(path, f"is over the limit of {MAX_PIXELS:,} pixels a frame; scale it down")
             yield container, stream
     except av.FFmpegError as error:
         raise _damaged(path, error.strerror) from None
 
 
-def _damaged(path: Path, detail: object) -> UserError:
-    return UserError(f"{path} is damaged, or is not a video ({detail}). Copy or export it again.")
+def _damaged(path: Path, detail: object) -> BadFile:
+    return BadFile(path, f"is damaged, or is not a video ({detail}); copy or export it again")
 
 
-def _upright(frame: "VideoFrame") -> NDArray[np.uint8]:
-    rgb = np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
-        # It shows the point (x, y) at (ax + cy, bx + dy).
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
-        if abs(b) > abs(a):
-            rgb, a, d = rgb.swapaxes(0, 1), c, b
-        rgb = rgb[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-    return np.ascontiguousarray(rgb)
+def _fraction(number: Any) -> Fraction:
+    return Fraction(number.numerator, number.denominator)  # PyAV has a type of its own
+
+
+def _rate(stream: "VideoStream") -> Fraction:
+    return _fraction(stream.guessed_rate or stream.average_rate or USUAL_RATE)
+
+
+def _convert(reformatter: Any, frame: "VideoFrame", first: "VideoFrame") -> Rgb:
+    # Players take an untagged picture for HD by its size, and FFmpeg would take it for SD.
+    is_hd = frame.colorspace == _UNSPECIFIED and (first.width >= 1280 or first.height > 576)
+    # Between the kinds of SDR, converting would take seconds to set up, and depart from every player.
+    target = _BT709 if frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUTS else None
+    converted = reformatter.reformat(
+        frame,
+        first.width,
+        first.height,
+        "rgb24",
+        src_colorspace="ITU709" if is_hd else None,
+        dst_color_trc=target,
+        dst_color_primaries=target,
+    )
+    rgb, (swaps, down, across) = np.asarray(converted.to_ndarray(), np.uint8), _turn(first)
+    return np.ascontiguousarray((rgb.swapaxes(0, 1) if swaps else rgb)[::down, ::across])
+
+
+def _turn(frame: "VideoFrame") -> tuple[bool, int, int]:
+    """Whether a player swaps the frame's axes, and then the direction of its rows and of its columns."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return False, 1, 1
+    # It shows the point (x, y) at (ax + cy, bx + dy).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    swaps = abs(b) > abs(a)
+    return swaps, -1 if (b if swaps else d) < 0 else 1, -1 if (c if swaps else a) < 0 else 1

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import ValidationError
+from pydantic import StringConstraints, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -23,6 +23,7 @@ from trainer.models.two_stream import TwoStream
 FORMAT: Final = 1
 WEIGHTS = "model.safetensors"
 _METADATA_KEY = "flowshards"
+_BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
 class TrainedOn(Record):
@@ -34,6 +35,7 @@ class TrainedOn(Record):
     origin: Origin
     fingerprint: Sha256  # of its shards, in whichever set they lay
     videos: list[Sha256]  # fingerprints of their content
+    images: Annotated[str, StringConstraints(pattern=_BASE64)] = ""  # see `seen_images`
     inherited: bool = False  # through --init
 
 
@@ -47,6 +49,10 @@ class CheckpointConfig(Record):
     sets: list[Sha256]  # the identities of the shard sets
     trained_on: list[TrainedOn]
     start: Sha256 | None = None  # of the file that --init or --backbone-weights gave
+
+    def summary(self, indent: int | None = None) -> str:
+        """Returns it as JSON, without the images' hashes."""
+        return self.model_dump_json(indent=indent, exclude={"trained_on": {"__all__": {"images"}}})
 
 
 def describe_data(parts: Sequence[Part]) -> list[TrainedOn]:

@@ -9,10 +9,9 @@ from pipeline.common.errors import UserError
 from pipeline.flow.frames import InputFrame
 from pipeline.shardset.schema import Kind
 from pipeline.sources.folders import PICTURES, Folder, portable
-from pipeline.sources.pictures import read_picture
-from pipeline.sources.videos import read_video, timing_of
-
-_USUAL_RATE = Fraction(24)
+from pipeline.sources.frame_order import frame_places
+from pipeline.sources.photos import read_photo
+from pipeline.sources.videos import USUAL_RATE, decode_video, timing_of
 
 
 class Input(NamedTuple):
@@ -21,27 +20,36 @@ class Input(NamedTuple):
     kind: Kind
     frames: Iterable[InputFrame]
     length: int | None
-    rate: Fraction = _USUAL_RATE
+    rate: Fraction = USUAL_RATE
 
 
 def open_input(path: Path) -> Input:
-    """Opens a video file, a folder of one video's frames, or an image."""
+    """Opens a video file, an animated picture, a folder of one video's frames, or an image."""
     if path.is_dir():
-        folder = Folder(path, nested=False)
-        if not folder.files:
+        files = Folder(path, nested=False).files
+        if not files:
             raise UserError(f"{path} holds no frames. Give one video: a file, or the folder of its frames.")
-        frames = (_read(name, folder.find(name)) for name in folder.files)
-        return Input("videos" if len(folder.files) > 1 else "stills", frames, len(folder.files))
+        for first, *twins in files.values():
+            if twins:
+                raise UserError(
+                    f"{first} has a twin {twins[0].name}, perhaps its mask. Give a folder of frames alone."
+                )
+        frames = (
+            _read(name, files[name][0], place) for name, place in frame_places(list(files), path).items()
+        )
+        return Input("videos" if len(files) > 1 else "stills", frames, len(files))
     if not path.exists():
         raise UserError(f"There is no file or folder {path}. Check the path.")
-    suffix = path.suffix.lower()
-    if suffix in PICTURES and (suffix != ".gif" or timing_of(path).frames == 1):
-        return Input("stills", [_read(portable(path.stem), path)], 1)
     count, rate = timing_of(path)
-    frames = (InputFrame(f"{number:05d}", rgb) for number, rgb in enumerate(read_video(path)))
-    return Input("videos", frames, count, rate or _USUAL_RATE)
+    if count == 1 and path.suffix.lower() in PICTURES:
+        return Input("stills", [_read(portable(path.stem), path, 0)], 1)
+    frames = (
+        InputFrame(f"{number:05d}", frame.rgb(), seconds=frame.seconds, pixel_shape=frame.pixel_shape)
+        for number, frame in enumerate(decode_video(path))
+    )
+    return Input("videos", frames, count, rate)
 
 
-def _read(name: str, file: Path) -> InputFrame:
-    picture = read_picture(file)
-    return InputFrame(name, picture.rgb(), picture)
+def _read(name: str, file: Path, place: int) -> InputFrame:
+    picture = read_photo(file)
+    return InputFrame(name, picture.rgb(), picture, place=place)

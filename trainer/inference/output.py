@@ -13,11 +13,12 @@ from PIL import Image, ImageFilter
 from pipeline.common.console import progress_bar
 from pipeline.common.files import commit, temporary_in
 from pipeline.flow.frames import InputFrame
-from pipeline.sources.labels.mask_files import Mask
+from pipeline.sources.labels.mask_values import Mask
 from trainer.inference.inputs import Input
 from trainer.inference.segment import Prediction
 
 _OVERLAY_SIDE = 1920
+_TICK = Fraction(1, 90_000)  # of a second
 _TINT = (255, 40, 120)
 
 
@@ -35,7 +36,7 @@ def write_predictions(
     file = out / ("overlay.jpg" if given.kind == "stills" else "overlay.mp4")
     with progress_bar(given.length, "frame") as bar, ExitStack() as stack:
         show = None
-        for frame, prediction in results:
+        for number, (frame, prediction) in enumerate(results):
             save_png(prediction.mask, out / "masks", frame.name)
             if soft:
                 save_png(prediction.grey, out / "soft", frame.name)
@@ -43,8 +44,10 @@ def write_predictions(
             if given.kind == "stills":
                 picture.save(file, quality=92)
             else:
-                show = show or stack.enter_context(_video_writer(file, given.rate, picture.size))
-                show(picture)
+                show = show or stack.enter_context(
+                    _video_writer(file, given.rate, picture.size, frame.pixel_shape)
+                )
+                show(picture, number / given.rate if frame.seconds is None else frame.seconds)
             bar.update()
     return file
 
@@ -62,8 +65,8 @@ def _overlay(rgb: NDArray[np.uint8], mask: Mask) -> Image.Image:
 
 @contextmanager
 def _video_writer(
-    file: Path, rate: Fraction, size: tuple[int, int]
-) -> Iterator[Callable[[Image.Image], None]]:
+    file: Path, rate: Fraction, size: tuple[int, int], pixel_shape: Fraction
+) -> Iterator[Callable[[Image.Image, Fraction], None]]:
     """H.264 in MP4 with its index first, which browsers play as it loads. It is named once it is whole."""
     import av
 
@@ -74,6 +77,13 @@ def _video_writer(
             codec.width, codec.height, codec.pix_fmt = *size, "yuv420p"
             # Unmarked, a large video would be shown with HD's colours, though converted with SD's.
             codec.colorspace = av.video.reformatter.Colorspace.ITU601
-            yield lambda picture: container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+            codec.sample_aspect_ratio, codec.time_base = pixel_shape, _TICK
+
+            def show(picture: Image.Image, seconds: Fraction) -> None:
+                frame = av.VideoFrame.from_image(picture)
+                frame.pts, frame.time_base = round(seconds / _TICK), _TICK
+                container.mux(stream.encode(frame))
+
+            yield show
             container.mux(stream.encode())
         commit(temporary, file)

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pipeline.common.errors import UserError
 from pipeline.flow.frames import InputFrame, with_neighbours
 from pipeline.flow.options import MotionOptions
 from pipeline.motion import MotionParams
 from pipeline.shardset.schema import Kind
-from pipeline.sources.folders import DEPTH_MAPS, PICTURES, Folder
+from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
+from pipeline.sources.photos import as_seen
+from pipeline.sources.pictures import upright
 from trainer.checkpoints.checkpoint import load_checkpoint
 from trainer.data.decoding import downscale_if_large
 from trainer.data.frames import Frame
@@ -65,7 +67,14 @@ class Segmenter:
                 image, picture = (
                     downscale_if_large(torch.tensor(rgb), self._runner.size) for rgb in (frame.rgb, flow)
                 )
-                yield Frame("", number, frame.name, image, picture, shape=frame.rgb.shape[:2])
+                yield Frame(
+                    "",
+                    number if frame.place is None else frame.place,
+                    frame.name,
+                    image,
+                    picture,
+                    shape=frame.rgb.shape[:2],
+                )
 
         return ((waiting.popleft(), prediction) for _, prediction in segment(self._runner, with_flow()))
 
@@ -77,7 +86,7 @@ class Segmenter:
             return lambda frames: ((frame, frame.rgb) for frame in frames)
         method = method_for(self._config, options)
         model = method.model and method.model.load(device)
-        folder = Folder(Path(given), DEPTH_MAPS if options.depth_from else PICTURES) if given else None
+        folder = Folder(Path(given), DEPTH_MAPS if options.depth_from else FLOW_FILES) if given else None
         # One draw for every frame, so that masks do not flicker and a file's name changes nothing.
         params = MotionParams.sample(Random(options.seed))
 
@@ -101,7 +110,7 @@ def _file_for(frame: InputFrame, folder: Folder) -> Path:
 
 def _as_rgb(frame: ArrayLike | Image.Image) -> NDArray[np.uint8]:
     # A copy, because a reader may fill one buffer again and again.
-    rgb = np.array(ImageOps.exif_transpose(frame).convert("RGB") if isinstance(frame, Image.Image) else frame)
+    rgb = np.array(as_seen(upright(frame), Path("The image")) if isinstance(frame, Image.Image) else frame)
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
         raise ValueError(f"A frame is a PIL image or uint8 RGB [H, W, 3], not {rgb.dtype} {list(rgb.shape)}.")
     return rgb

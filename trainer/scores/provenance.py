@@ -1,10 +1,19 @@
 """Compares a set that is to be scored with the data that a network was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
-from pipeline.common.errors import UserError, some_of
+from PIL import ImageStat
+
+from pipeline.common.errors import UserError
+from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import ShardSet
+from pipeline.shardset.schema import IMAGE
 from trainer.checkpoints.checkpoint import TrainedOn
+from trainer.checkpoints.seen_images import short_hash, unpack_hashes
+
+_NAMED = 5
+_BLANK = 2  # levels of standard deviation
 
 
 def provenance_notes(
@@ -28,12 +37,28 @@ def _overlap_notes(trained_on: Sequence[TrainedOn], shard_set: ShardSet, allowed
     videos = [video for part in shard_set.parts for video in part.videos]
     seen = [video.name for video in videos if video.fingerprint in trained]
     seen += [part.name for part in shard_set.parts if not part.videos and part.fingerprint in trained]
+    images = {short for part in trained_on for short in unpack_hashes(part.images)}
+    seen = seen or list(islice(_seen_scenes(shard_set, images), _NAMED + 1))
     if not seen:
         return []
-    overlap = f"The network is trained on data of {shard_set}: {some_of(seen)}."
+    names = ", ".join(seen[:_NAMED]) + " and more" * bool(seen[_NAMED:])
+    overlap = f"The network is trained on data of {shard_set}: {names}."
     if not allowed:
         raise UserError(f"{overlap} Score it on other data, or add --allow-overlap.")
     return [overlap]
+
+
+def _seen_scenes(shard_set: ShardSet, images: set[bytes]) -> Iterator[str]:
+    """Names the videos and stills that have one of these images. Any two datasets may share a blank one."""
+    named: set[str] = set()
+    for shard in (shard for located in shard_set.located for shard in located.shards()) if images else ():
+        for entry in shard.entries:
+            if short_hash(entry.content) in images and entry.video not in named:
+                if max(ImageStat.Stat(picture_of(shard, entry, IMAGE)).stddev) < _BLANK:
+                    images.remove(short_hash(entry.content))
+                else:
+                    named.add(name := entry.video or shard.info(entry).source)
+                    yield name
 
 
 def _estimator_notes(trained_on: Sequence[TrainedOn], shard_set: ShardSet) -> list[str]:

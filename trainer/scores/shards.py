@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from pipeline.common.console import progress_bar
 from pipeline.common.errors import UserError
 from pipeline.common.files import refuse_used
 from pipeline.common.threads import in_threads
+from pipeline.shardset.in_use import reading
 from pipeline.shardset.reader import ShardSet
 from trainer.checkpoints.checkpoint import load_checkpoint
 from trainer.data.frames import Frame, FrameRef, list_videos
@@ -59,7 +61,10 @@ def score_checkpoint(
     with (
         progress_bar(labelled, "frame") as bar,
         explain_out_of_memory("Free some memory, or change --device."),
+        ExitStack() as stack,
     ):
+        for shard_set in sets.values():
+            stack.enter_context(reading(shard_set))
         runner = Runner(network, config.architecture.size, hardware)
         runner.expect(labelled)
 

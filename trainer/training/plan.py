@@ -9,6 +9,7 @@ from pipeline.shardset.mix import combine, estimator_notes
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import Part
 from trainer.checkpoints.checkpoint import FORMAT, CheckpointConfig, describe_data
+from trainer.checkpoints.seen_images import pack_hashes
 from trainer.data.mixing import Joint, Schedule, Sequential, Weighted
 from trainer.data.stream import Sampling, TrainingStream
 from trainer.runtime.distributed import Distributed
@@ -94,6 +95,12 @@ def plan_run(
         raise UserError(f"The first process has {different}. Give every machine the same command and data.")
     if saved:
         folder.refuse_another_run(saved, config)
+    hashes = dist.from_main(lambda: [pack_hashes(part.image_hashes()) for part in located])
+    own = [
+        part.model_copy(update={"images": text})
+        for part, text in zip(config.trained_on, hashes, strict=False)
+    ]
+    config = config.model_copy(update={"trained_on": own + start.trained_on})
     return Plan(recipe, start, located, config, folder, saved)
 
 

@@ -1,7 +1,7 @@
 """A run's settings: each from its flag, else the recipe, else `--init`, else the model's default recipe."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -77,11 +77,14 @@ def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Lay
     return recipe
 
 
-def differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    """Describes the shared settings that differ, as in `lr 0.1, not 0.2; seed 0, not 1`."""
-    shared = [name for name in wanted if name in held]
+def differences(held: Mapping[str, Any], wanted: Mapping[str, Any], ignoring: Collection[str] = ()) -> str:
+    """Describes the settings that differ, as in `lr 0.1, not 0.2`. One that a side lacks has its default."""
+    defaults = {name: field.default for name, field in Recipe.model_fields.items() if not field.is_required()}
+    old, new = ({**defaults, **settings} for settings in (held, wanted))
     return "; ".join(
-        f"{name} {held[name]}, not {wanted[name]}" for name in shared if held[name] != wanted[name]
+        f"{name} {old.get(name)}, not {new.get(name)}"
+        for name in new | old
+        if name not in ignoring and old.get(name) != new.get(name)
     )
 
 

@@ -213,6 +213,6 @@ def test_the_published_counts_make_a_whole_set():
     write_videos(Path("data/long-videos"), dict.fromkeys("abc", 2), images="JPEGImages", masks="Annotations")
     assert "partial" not in pipeline("build", "long-videos", *DIS).succeeded().text
     shutil.rmtree("data/long-videos/JPEGImages/c")
-    pipeline("build", "long-videos", *DIS).succeeded()
+    pipeline("build", "long-videos", *DIS, "--prune").succeeded()
     assert origin_of("long-videos")["partial"] == "2 of 3 videos"
     assert "partial: 2 of 3 videos" in Path("shards/long-videos/README.md").read_text()

@@ -5,8 +5,9 @@ from scipy.ndimage import gaussian_filter
 
 from datasets_on_disk import box, pixels, save, texture
 from pipeline.build.encoding import jpeg
-from pipeline.sources.labels.mask_files import read_mask
-from pipeline.sources.pictures import BadFile
+from pipeline.sources.labels.mask_files import mask_of
+from pipeline.sources.labels.options import Reading
+from pipeline.sources.pictures import BadFile, read_picture
 
 OBJECT = box()
 WHITE = OBJECT * np.uint8(255)
@@ -14,6 +15,10 @@ IDS = (OBJECT * (1 + np.arange(OBJECT.shape[1]) % 3)).astype(np.uint8)
 OPAQUE = np.full_like(WHITE, 255)
 VOC = [(0, 0, 0), (128, 0, 0), (0, 128, 0), (128, 128, 0), *[(9, 99, 9)] * 251, (224, 224, 192)]
 GREYS = [(level,) * 3 for level in range(256)]
+
+
+def read_mask(path, encoding="auto", **listed):
+    return mask_of(read_picture(path), Reading(encoding, **listed))
 
 
 def paletted(indices, colours):

@@ -106,7 +106,7 @@ def test_masks_whose_frames_are_in_doubt_are_refused(numbers, message, tmp_path)
 
 
 def test_files_and_folders_build_together_and_again_to_the_same_bytes(tmp_path):
-    write_videos(write_clip(tmp_path, 0, 1), {"walk": 2})
+    write_videos(write_clip(tmp_path, 0, 2), {"walk": 2})
     write_video(tmp_path / "images/preview.mp4", FRAMES)
     build_videos(tmp_path).succeeded("of 2 videos", "preview.mp4")
     before = hashes_under("set")

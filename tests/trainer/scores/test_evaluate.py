@@ -4,12 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from commands import build_learnable_videos, build_videos, evaluate, own_folders, pipeline
-from datasets_on_disk import hashes_under, truncate
+from commands import build_learnable_videos, build_stills, build_videos, evaluate, fit, own_folders, pipeline
+from datasets_on_disk import hashes_under, save, truncate, write_videos
 
 
 def scores(*arguments):
@@ -86,3 +87,26 @@ def test_a_checkpoint_that_is_not_whole_is_refused(message, sets, run):
 
 def test_the_two_ways_of_scoring_do_not_mix(run):
     evaluate("--checkpoint", run, "--truth", "masks").refused("--checkpoint with --shards")
+
+
+def test_training_images_are_known_in_any_build_but_a_shared_blank_one_is_no_overlap(
+    stills, videos, tmp_path
+):
+    others = write_videos(tmp_path / "others", {"new": 4}, seed=300)
+    for file in (videos / "images/walk/00000.jpg", others / "images/new/00000.jpg"):
+        save(np.zeros((64, 96, 3), np.uint8), file)
+    build_stills(stills, out="stills").succeeded()
+    build_videos(videos, out="videos").succeeded()
+    fit("stills", "--shards", "videos").succeeded()
+    fit("videos", "--init", "run", out="later").succeeded()
+
+    build_stills(stills, "--seed", 1, "--shard-size", 2, out="reseeded").succeeded()
+    for file in videos.glob("*/walk/00003.*"):
+        file.unlink()
+    shutil.rmtree(videos / "images/swim")
+    build_videos(videos, out="shorter").succeeded()
+    build_videos(others, out="unseen").succeeded()
+    for run in ("run", "later"):
+        evaluate("--checkpoint", run, "--shards", "reseeded").refused("trained on", ".jpg and more")
+        evaluate("--checkpoint", run, "--shards", "shorter").refused("trained on", "walk")
+        evaluate("--checkpoint", run, "--shards", "unseen").succeeded()

@@ -209,3 +209,11 @@ def test_sigterm_and_ctrl_c_save_first_and_a_second_run_is_kept_out(command, unb
         assert step <= step_of("run") == log_of("run")[-1]["step"] < STEPS
     spawn("trainer.fit", *command, "--out", "run").succeeded("resumed")
     assert_whole("run", unbroken)
+
+
+def test_a_setting_that_only_one_side_has_is_a_difference(sets):
+    Path("mine.toml").write_text("stills_steps = 1")
+    for saved, resumed in (([], ["--recipe", "mine.toml"]), (["--recipe", "mine.toml"], [])):
+        fit(sets / "mixed", *saved).succeeded()
+        fit(sets / "mixed", "--steps", 3, *resumed).refused("stills_steps", "None")
+        shutil.rmtree("run")

@@ -83,7 +83,7 @@ class Run:
 
     def _scores_file(self, checkpoint: CheckpointConfig, location: str) -> Path:
         """Named for what was scored, so that more steps or a rebuilt set are scored again."""
-        scored = checkpoint.model_dump_json() + self.sets[location].identity
+        scored = checkpoint.summary() + self.sets[location].identity
         return self.folder / f"scores-{hashlib.sha256(scored.encode()).hexdigest()[:16]}.json"
 
     def _options_for_both(self) -> list[str]:

@@ -1,0 +1,92 @@
+"""Reads a photo as it is seen: 8-bit sRGB, with nothing hidden under its transparency or in its metadata."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageChops, ImageCms, ImageSequence
+
+from pipeline.sources.pictures import BadFile, Picture, Pixels, open_picture, read_picture, upright
+
+_SAME_COLOUR = 2  # levels by which one sRGB profile may differ from another
+_MARKER = re.compile(rb"\xff([^\x00\xff\xd0-\xd7])")  # not a stuffed byte, padding or a restart
+_END, _JFIF, _ADOBE = 0xD9, 0xE0, 0xEE
+
+
+def read_photo(path: Path) -> Picture:
+    """Decodes a photo or a frame as upright 8-bit sRGB, or raises `BadFile`."""
+    picture = read_picture(path)
+    image = as_seen(picture.image, path, picture.values() if picture.deep_colour else None)
+    return (
+        picture if image is picture.image else replace(picture, image=image, format=None, deep_colour=False)
+    )
+
+
+def read_animation(path: Path) -> Iterator[NDArray[np.uint8]]:
+    """Yields each frame of an animated picture or a TIFF stack as RGB [H, W, 3]."""
+    with open_picture(path) as (image, _):
+        for frame in ImageSequence.Iterator(image):
+            yield np.array(as_seen(upright(frame), path))
+
+
+def as_seen(image: Image.Image, path: Path, deep_colour: Pixels | None = None) -> Image.Image:
+    """Converts to 8-bit sRGB on white, or returns the image itself if it is that already."""
+    profile = image.info.get("icc_profile")
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if deep_colour is not None or image.mode[0] in "IF":
+        image = Image.fromarray(_eight_bits(np.asarray(image) if deep_colour is None else deep_colour, path))
+    elif image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGBA" if alpha else "RGB").convert("RGB")
+    seen = image if image.mode == "RGB" else image.convert("RGB")
+    if profile:
+        with suppress(ImageCms.PyCMSError):  # viewers pass over a damaged or unfitting profile too
+            managed = ImageCms.applyTransform(image, _to_srgb(profile, image.mode))
+            if managed and np.max(ImageChops.difference(managed, seen).getextrema()) > _SAME_COLOUR:
+                seen = managed
+    return Image.composite(seen, Image.new("RGB", seen.size, "white"), alpha) if alpha else seen
+
+
+@lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
+    return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+
+
+def _eight_bits(values: Pixels, path: Path) -> NDArray[np.uint8]:
+    """A file does not say what is white, so its brightest value must fit one of the usual ranges."""
+    brightest = np.nan_to_num(values).max()
+    for white in (1, 255, 65535):
+        if white / 4 <= brightest <= white * 1.25 or brightest == 0:
+            return np.asarray(np.rint(np.nan_to_num(values) / white * 255).clip(0, 255), np.uint8)
+    raise BadFile(path, f"has values up to {brightest:g}, so it is unclear what is white; save it in 8 bits")
+
+
+def without_metadata(jpeg: bytes) -> bytes:
+    """Returns a JPEG's first picture with no EXIF, XMP, comment, profile, thumbnail or appended data.
+
+    Its compressed pixels keep their bytes.
+    """
+    kept, at, in_scan = [jpeg[:2]], 2, False
+    while marker := _MARKER.search(jpeg, at):
+        if in_scan:
+            kept.append(jpeg[at : marker.start()])
+        if (kind := marker[1][0]) == _END:
+            break
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+        body, in_scan = jpeg[marker.end() + 2 : at], kind == 0xDA
+        # Two of the application segments say how the channels are coded.
+        if kind == _JFIF and body.startswith(b"JFIF\0"):
+            body = body[:12] + b"\0\0"  # a thumbnail of no size
+        elif kind == _ADOBE and body.startswith(b"Adobe"):
+            body = body[:12]
+        elif kind >= _JFIF:
+            continue
+        kept.append(marker[0] + (len(body) + 2).to_bytes(2) + body)
+    else:
+        kept.append(jpeg[at:] if in_scan else b"")
+    return b"".join([*kept, b"\xff\xd9"])
