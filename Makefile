@@ -44,7 +44,7 @@ setup: $(READY)
 
 # ptlflow brings OpenCV's GUI build, which needs libGL. The build installed last owns cv2/.
 $(READY): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("flowshards needs Python 3.11 or newer: add PYTHON=python3.12 or the like")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("flowshards needs Python 3.11 to 3.13 (ptlflow installs on no later one): add PYTHON=python3.12 or the like")'
 	test -x $(RUN) || $(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install --editable ".[dev]"
 	$(RUN) -m pip install --force-reinstall --no-deps "$$($(RUN) -m pip list --format=freeze | grep -i '^opencv.python.headless==')"
