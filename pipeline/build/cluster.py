@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
@@ -75,6 +76,9 @@ def local_cluster(workers: int) -> Iterator[Client]:
 @contextmanager
 def _children_deaf_to_ctrl_c() -> Iterator[None]:
     """Ctrl-C reaches every process of a command, and each worker would answer with a traceback."""
+    if sys.platform == "win32":  # which has neither signal masks nor a resource tracker
+        yield
+        return
     resource_tracker.ensure_running()  # its start lifts the block
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:

@@ -1,18 +1,23 @@
 """Hashing files, locking folders, and giving files their final name only once they are whole."""
 
+import errno
 import hashlib
 import os
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 from pipeline.common.errors import UserError
 
 SCRATCH = ".unfinished"
-_LOCK = ".lock"
+LOCK = ".lock"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
+_POLL_SECONDS = 0.01
+_MARKER_SECONDS = 600  # to wait for a marker file, whose owner may have died on another machine
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found"}
 
 
@@ -33,15 +38,36 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def acquire_lock(file: Path, refusal: str | None = None) -> AbstractContextManager[object]:
+    """Takes a lock, until the result is exited. If another holds it, raises `refusal`, or with none, waits.
+
+    On a file system without locks, such as NFS without its lock daemon, a marker file stands in.
+    """
+    try:
+        native = FileLock(file, fallback_to_soft=False, preserve_lock_file=True)
+        return native.acquire(blocking=not refusal, poll_interval=_POLL_SECONDS)
+    except Timeout:
+        raise UserError(refusal) from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    file.touch()  # as a real lock does, which marks the folder as ours
+    marker = SoftFileLock(f"{file}.held")
+    try:
+        return marker.acquire(0 if refusal else _MARKER_SECONDS, _POLL_SECONDS)
+    except Timeout:
+        raise UserError(
+            f"{refusal or f'Another command has held {file} for too long.'}\n"
+            f"This file system has no locks. If that command was killed, delete {marker.lock_file}."
+        ) from None
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Creates and locks a folder, or refuses if another process holds it."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / _LOCK).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another command is writing to {folder}. Wait for it, or write elsewhere.") from None
-    with held:
+    refusal = f"Another command is writing to {folder}. Wait for it, or write elsewhere."
+    with acquire_lock(folder / LOCK, refusal):
         yield
 
 
@@ -57,7 +83,8 @@ def temporary_in(scratch: Path) -> Iterator[Path]:
 
 def commit(temporary: Path, final: Path) -> None:
     """Flushes a finished file to disk, and gives it its final name atomically."""
-    with temporary.open("rb") as stream:
+    # Windows flushes only what is open for writing. Elsewhere the file may be a link to a read-only one.
+    with temporary.open("r+b" if sys.platform == "win32" else "rb") as stream:
         os.fsync(stream.fileno())
     temporary.replace(final)
 

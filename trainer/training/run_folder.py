@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from pipeline.common.errors import UserError
-from pipeline.common.files import is_system_file, write_atomically
+from pipeline.common.files import LOCK, acquire_lock, is_system_file, write_atomically
 from trainer.checkpoints.checkpoint import WEIGHTS, CheckpointConfig, TrainedOn, read_config, write_tensors
 from trainer.training.logger import EVENTS, LOG
 from trainer.training.recipe import differences
@@ -17,7 +16,6 @@ from trainer.training.recipe import differences
 RESUME = "resume.safetensors"
 CONFIG = "config.json"
 RECIPE = "recipe.toml"
-_LOCK = ".lock"
 _MAY_CHANGE = {"steps", "micro_batch", "save_every"}
 
 
@@ -38,7 +36,7 @@ class RunFolder:
             )
         names = [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
         for name in names:
-            ours = _LOCK in names and (name in (LOG, RECIPE) or name.startswith(EVENTS))
+            ours = LOCK in names and (name in (LOG, RECIPE) or name.startswith(EVENTS))
             if not (ours or is_system_file(name)):
                 raise UserError(f"{self.path} holds files that are not ours ({name}). Give another --out.")
         return None
@@ -60,14 +58,10 @@ class RunFolder:
     def claim(self, saved: CheckpointConfig | None) -> Iterator[None]:
         """Locks the folder, provided that it still holds what `saved` found."""
         self.path.mkdir(parents=True, exist_ok=True)
-        in_use = UserError(f"Another run is writing to {self.path}. Wait for it, or give another --out.")
-        try:
-            held = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise in_use from None
-        with held:
+        in_use = f"Another run is writing to {self.path}. Wait for it, or give another --out."
+        with acquire_lock(self.path / LOCK, in_use):
             if self.saved() != saved:
-                raise in_use
+                raise UserError(in_use)
             for temporary in self.path.glob(".*.draft"):  # of a save that was killed
                 temporary.unlink()
             yield

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -9,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pipeline.common.cli import DEFAULT_CACHE_GB
+from pipeline.common.files import acquire_lock
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.schema import File
 
@@ -63,7 +64,7 @@ class Cache:
 
     def drop(self, file: File) -> None:
         """Evicts a file."""
-        self._path(file).unlink(missing_ok=True)
+        _evict(self._path(file))
 
     def _held(self, file: File) -> BinaryIO | None:
         with suppress(FileNotFoundError):
@@ -81,10 +82,14 @@ class Cache:
             fetch(stream)
             stream.flush()
             with self._lock("room"), suppress(FileNotFoundError):  # evicted while it stalled
+                if sys.platform == "win32":  # which renames no open file
+                    stream.close()
+                    return arriving.replace(self._path(file)).open("rb")
                 arriving.replace(self._path(file))
         except BaseException:
+            with suppress(OSError):  # on a full disk, closing fails as the writing did
+                stream.close()
             arriving.unlink(missing_ok=True)
-            stream.close()
             raise
         return stream
 
@@ -113,11 +118,19 @@ class Cache:
         if excess > 0:
             return False
         for name in evicted:
-            (self.folder / name).unlink(missing_ok=True)
+            _evict(self.folder / name)
         return True
 
     def _path(self, file: File) -> Path:
         return self.folder / f"{file.sha256}.shard"
 
     def _lock(self, name: str) -> AbstractContextManager[object]:
-        return FileLock(self.folder / ".locks" / name).acquire(poll_interval=_POLL_SECONDS)
+        return acquire_lock(self.folder / ".locks" / name)
+
+
+def _evict(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        if sys.platform != "win32":  # which deletes no open file, so that one is left for a later eviction
+            raise
