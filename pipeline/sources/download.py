@@ -1,67 +1,114 @@
 """Fetches a dataset's public archives. The root appears whole and checked, or not at all."""
 
-import logging
+import hashlib
 import shutil
 import zlib
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from tempfile import TemporaryDirectory
 from zipfile import BadZipFile, ZipFile
 
 from pipeline.common.console import note, progress_bar
-from pipeline.common.errors import UserError, first_line
+from pipeline.common.errors import UserError
+from pipeline.common.files import acquire_lock, sha256_of
+from pipeline.shardset.storage.remote import download_file
 from pipeline.sources.manifest import Archive, DatasetManifest
 from pipeline.sources.pairing import take_inventory
 from pipeline.sources.roots import holds, locate
 
 
+class _Unsafe(UserError):
+    """An archive would write outside its folder."""
+
+
 def download(manifest: DatasetManifest, root: Path) -> None:
-    """Downloads, checks and unpacks a manifest's archives as `root`."""
-    remedy = f"Run the command again, or unpack {manifest.dataset} yourself and give its folder as --root."
+    """Downloads, checks and unpacks a manifest's archives as `root`.
+
+    After a failure, the archives that may be sound stay beside `root`, whole or in part, for the next call.
+    """
     note(f"There is no {root}, so it is downloaded. Its terms: {manifest.terms or 'none stated'}.")
     root = root.resolve()  # it may be a link to an empty folder on another disk
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".download-", dir=root.parent) as scratch:
-        unpacked = Path(scratch, "unpacked")
+    scratch = root.with_name(f".download-{root.name}")
+    lock = root.with_name(f"{scratch.name}.lock")  # outside the folder, which goes while others still wait
+    if scratch.exists():
+        note(f"Going on from {scratch}, once no other command is downloading there.")
+    with acquire_lock(lock):
         try:
-            for archive in manifest.archives:
-                file = _fetch(archive, Path(scratch))
-                _unpack(file, archive, unpacked)
-                file.unlink()
-            inner = _checked_root(manifest, unpacked)
+            if not holds(manifest, root):  # unless a build beside this one was quicker
+                _make_root(manifest, root, scratch)
         except UserError as fault:
-            raise UserError(f"{fault}\n{remedy}") from None
-        if not holds(manifest, root):  # unless a build beside this one was quicker
-            inner.rename(root)
+            kept = f" What has arrived is kept in {scratch}." if _has_archives(scratch) else ""
+            raise UserError(
+                f"{fault}\nRun the command again, or unpack {manifest.dataset} yourself "
+                f"and give its folder as --root.{kept}"
+            ) from None
+        finally:
+            if holds(manifest, root) or not _has_archives(scratch):
+                shutil.rmtree(scratch, ignore_errors=True)
+            with suppress(OSError):  # Windows deletes no open file
+                lock.unlink()
+
+
+def _has_archives(scratch: Path) -> bool:
+    return any(scratch.glob("*.zip")) or any(scratch.glob("*.arriving"))
+
+
+def _make_root(manifest: DatasetManifest, root: Path, scratch: Path) -> None:
+    unpacked = scratch / "unpacked"
+    shutil.rmtree(unpacked, ignore_errors=True)  # of a command that was killed
+    scratch.mkdir(exist_ok=True)
+    files = [_fetch(archive, scratch) for archive in manifest.archives]
+    try:
+        for file, archive in zip(files, manifest.archives, strict=True):
+            _unpack(file, archive, unpacked)
+        try:
+            inner = _checked_root(manifest, unpacked)
+        except UserError:
+            for file in files:
+                file.unlink(missing_ok=True)
+            raise
+        with suppress(FileNotFoundError):
+            root.rmdir()  # Windows renames nothing onto an empty folder
+        inner.rename(root)
+    finally:
+        shutil.rmtree(unpacked, ignore_errors=True)
 
 
 def _fetch(archive: Archive, folder: Path) -> Path:
-    import pooch
-    from requests import RequestException
+    file = folder / f"{hashlib.sha256(archive.url.encode()).hexdigest()[:16]}.zip"
+    if not file.exists():
+        note(f"Downloading {archive.url}")
+        with progress_bar(None, "B") as bar:
 
-    note(f"Downloading {archive.url}")
-    pooch.get_logger().setLevel(logging.WARNING)
-    try:
-        return Path(pooch.retrieve(archive.url, archive.sha256, "archive.zip", folder, progressbar=True))
-    except RequestException as error:
-        raise UserError(f"Cannot download {archive.url}: {first_line(error)}.") from None
-    except ValueError:
-        raise UserError(f"{archive.url} does not have the published SHA-256.") from None
+            def show(done: int, size: int | None) -> None:
+                bar.total = size
+                bar.update(done - bar.n)
+
+            download_file(archive.url, file, show)
+    if archive.sha256 and sha256_of(file) != archive.sha256:
+        file.unlink()
+        raise UserError(f"{archive.url} does not have the published SHA-256.")
+    return file
 
 
 def _unpack(file: Path, archive: Archive, folder: Path) -> None:
+    """Deletes an archive that is at fault, so that the next run fetches it again."""
     try:
         with ZipFile(file) as zipped:
             members = zipped.infolist()
             for path in (PureWindowsPath(member.filename) for member in members):  # reads both kinds of slash
                 if path.anchor or ".." in path.parts:
-                    raise UserError(f"{archive.url} names a file outside itself: {path.as_posix()}.")
+                    raise _Unsafe(f"{archive.url} names a file outside itself: {path.as_posix()}.")
             if (size := sum(member.file_size for member in members)) > shutil.disk_usage(file).free:
                 raise UserError(f"{archive.url} unpacks to {size / 1e9:.1f} GB, more than the disk has free.")
             with progress_bar(len(members), "file") as bar:
                 for member in members:
                     zipped.extract(member, folder)
                     bar.update()
+    except _Unsafe:
+        file.unlink()
+        raise
     except (BadZipFile, zlib.error, EOFError):
+        file.unlink()
         raise UserError(f"What came from {archive.url} is not a whole zip archive.") from None
 
 

@@ -2,13 +2,18 @@
 
 import hashlib
 import os
+import re
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Cut(bytes):
     """A body whose connection drops halfway."""
+
+
+class Forbidden(bytes):
+    """A body that is refused with a 403."""
 
 
 @contextmanager
@@ -19,7 +24,7 @@ def serve(files):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             body = files.get(self.path, b"")
-            self.send_response(200 if self.path in files else 404)
+            self.send_response(403 if isinstance(body, Forbidden) else 200 if self.path in files else 404)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("X-Repo-Commit", "a" * 40)
             if self.path in files:
@@ -44,6 +49,47 @@ def serve(files):
             yield f"http://127.0.0.1:{server.server_port}", downloaded
         finally:
             server.shutdown()
+
+
+class Archives(ThreadingHTTPServer):
+    """Serves bytes by path, with ranges. `most(path)` is how many it sends before the connection drops."""
+
+    def __init__(self, files):
+        super().__init__(("127.0.0.1", 0), _ArchiveHandler)
+        self.files, self.url = files, f"http://127.0.0.1:{self.server_port}"
+        self.ranges, self.etags, self.most = True, True, lambda path: None
+        self.requests = []  # (path, first byte sent)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _ArchiveHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        site, body = self.server, self.server.files[self.path]
+        asked = site.ranges and re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
+        start = int(asked[1]) if asked else 0
+        if start >= len(body):
+            return self.send_error(416)
+        site.requests.append((self.path, start))
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", str(len(body) - start))
+        if asked:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        if site.etags:
+            self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(body[start:][: site.most(self.path)])
+        return None
+
+    def log_message(self, *_):
+        pass
 
 
 def as_repository(name, folder):

@@ -1,4 +1,4 @@
-"""A set behind a URL: transient errors are retried, cut transfers resume, and whole shards are cached."""
+"""A set or a file behind a URL: transient errors are retried, cut transfers resume, and shards are cached."""
 
 import copy
 import tempfile
@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
 from pipeline.common import urls
+from pipeline.common.files import commit
 from pipeline.shardset.errors import MissingFile, ShardSetError, damaged, missing
 from pipeline.shardset.schema import LISTING, File
 from pipeline.shardset.storage.cache import Cache
 from pipeline.shardset.storage.stores import Store, how_it_differs
-from pipeline.shardset.storage.transports import Fsspec, Http
+from pipeline.shardset.storage.transports import Body, Fsspec, Http
 
 PAUSES = (0.1, 0.4, 1, 2, 4, 8, 15)  # seconds between attempts that bring no new byte
 _FIRST_CONTACT = 4  # of those, where a wrong address is likelier than a transient error
@@ -143,18 +144,70 @@ class RemoteStore(Store):
 
     @contextmanager
     def _attempt(self, name: str, pauses: list[float]) -> Iterator[None]:
-        """Retries a transient error after a backoff, which uses up one of `pauses`."""
         try:
-            yield
+            with _retried(self._url, f"transfer {self}/{name}", pauses):
+                yield
         except FileNotFoundError:
             raise missing(f"{self}/{name}") from None
-        except Exception as error:  # each of fsspec's stores has errors of its own
-            remedy = next((text for kind, text in _LASTING.items() if isinstance(error, kind)), None)
-            if remedy or not pauses:
-                cause = urls.scrubbed(_gist(error), self._url)
-                remedy = remedy or "Check the address and the network, then run the command again."
-                raise ShardSetError(f"Cannot transfer {self}/{name}: {cause}. {remedy}") from None
-            time.sleep(pauses.pop(0))
+
+
+def download_file(url: str, file: Path, on_progress: Callable[[int, int | None], object]) -> None:
+    """Downloads an HTTP URL as `file`, and reports the bytes so far and in all.
+
+    What has arrived is kept beside `file`, and a later call goes on from there.
+    """
+    arriving, version_file = file.with_suffix(".arriving"), file.with_suffix(".version")
+    version = version_file.read_text("utf-8", "replace") if version_file.exists() else ""
+    start = arriving.stat().st_size if arriving.exists() else 0
+    for body, at, chunk in _resumed(url, start, version):
+        with arriving.open("ab") as stream:
+            if not chunk:
+                stream.truncate(at)  # first, so that no old byte is taken for the new version's
+                version_file.write_text(body.version, "utf-8")
+            stream.write(chunk)
+        on_progress(at + len(chunk), body.size)
+    commit(arriving, file)
+    version_file.unlink()
+
+
+def _resumed(url: str, at: int, version: str) -> Iterator[tuple[Body, int, bytes]]:
+    """Yields each chunk with its offset, and an empty one as each response begins.
+
+    The caller does the writing, so that a fault of the disk is not retried as one of the network.
+    """
+    action = f"download {urls.shown(url)}"
+    pauses, furthest = list(PAUSES[:_FIRST_CONTACT]), 0
+    try:
+        while True:
+            with _retried(url, action, pauses), Http(url).rest(at, version) as body:
+                at, version = body.start, body.version
+                yield body, at, b""
+                for chunk in body.chunks:
+                    yield body, at, chunk
+                    at += len(chunk)
+                    if at > furthest:  # or a server that starts over and cuts would be asked for ever
+                        pauses[:], furthest = PAUSES, at
+                if at < (body.size or 0):
+                    raise ConnectionError(f"the server sent {at:,} of {body.size:,} bytes")
+                return
+    except FileNotFoundError as error:
+        raise ShardSetError(f"Cannot {action}: {error}. Check the address.") from None
+
+
+@contextmanager
+def _retried(url: str, action: str, pauses: list[float]) -> Iterator[None]:
+    """Retries a transient error after a backoff, which uses up one of `pauses`."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except Exception as error:  # each of fsspec's stores has errors of its own
+        remedy = next((text for kind, text in _LASTING.items() if isinstance(error, kind)), None)
+        if remedy or not pauses:
+            cause = urls.scrubbed(_gist(error), url)
+            remedy = remedy or "Check the address and the network, then run the command again."
+            raise ShardSetError(f"Cannot {action}: {cause}. {remedy}") from None
+        time.sleep(pauses.pop(0))
 
 
 def _gist(error: BaseException) -> str:

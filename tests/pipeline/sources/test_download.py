@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import shutil
+import threading
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,10 @@ from pathlib import Path
 import pytest
 
 import manifests
-from commands import pipeline
-from datasets_on_disk import box, hashes_under, save, texture, write_davis, write_duts
-from servers import Cut, serve
+from commands import finish, pipeline, running, wait_for
+from datasets_on_disk import box, hashes_under, save, texture, write_davis, write_duts, write_videos
+from pipeline.shardset.storage import remote
+from servers import Archives, Cut, serve
 
 DIS = ("--flow-model", "dis")
 DAVIS = "/DAVIS-2017-trainval-480p.zip"
@@ -27,6 +29,11 @@ def zipped(root, *folders, more=()):
         for name in more:
             archive.writestr(name, "x")
     return stream.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(remote, "PAUSES", (0,) * len(remote.PAUSES))
 
 
 @pytest.fixture
@@ -84,7 +91,6 @@ def test_fbms_is_fetched_into_an_empty_root(hosted):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (Cut, "Cannot download"),
         (lambda data: None, "404"),
         (lambda data: data[:-1] + b"!", "published SHA-256"),
     ],
@@ -111,3 +117,99 @@ def test_nothing_is_fetched_for_a_named_root_or_without_a_model(hosted, davis):
         pipeline("build", "davis", "--root", "slip", *DIS).refused("no folder slip")
         pipeline("build", "duts").refused("Intel/dpt-hybrid-midas")
     assert not downloaded and not Path("data").exists()
+
+
+def test_a_server_that_always_cuts_and_ignores_ranges_is_given_up_on(hosted, davis):
+    with hosted({DAVIS: Cut(davis)}, hashlib.sha256(davis).hexdigest()) as downloaded:
+        pipeline("build", "davis", *DIS).refused("Cannot download", "--root", "is kept in")
+    assert len(downloaded) == 1 + len(remote.PAUSES)
+    assert not Path("data/davis").exists()
+
+
+BIRDS = ("build", "birds.toml", *DIS)
+
+
+@pytest.fixture
+def birds():
+    """Serves the two archives of `birds.toml`, which gives no SHA-256."""
+    write_videos(Path("theirs"), {"swift": 3, "swan": 2})
+    with Archives({f"/{name}.zip": zipped("theirs", name) for name in ("masks", "images")}) as site:
+        Path("birds.toml").write_text(
+            'dataset = "birds"\nkind = "videos"\n[[folders]]\nimages = "images"\nmasks = "masks"\n'
+            + "".join(f'[[archives]]\nurl = "{site.url}{path}"\n' for path in site.files)
+        )
+        yield site
+
+
+def assert_only_the_root_is_left():
+    assert list(Path("data").iterdir()) == [Path("data/birds")]
+    assert hashes_under("data/birds") == hashes_under("theirs")
+
+
+def fail_within_the_images(site):
+    sent = iter([1000])
+    site.most = lambda path: next(sent, 0) if path == "/images.zip" else None
+    pipeline(*BIRDS).refused("Cannot download", "images.zip", "is kept in")
+    assert not Path("data/birds").exists()
+    site.most, site.requests = lambda path: None, []
+
+
+def test_cut_transfers_go_on_where_they_stopped(birds):
+    birds.most = lambda path: 500
+    pipeline(*BIRDS).succeeded("2 videos")
+    assert birds.requests == [
+        (path, start) for path, body in birds.files.items() for start in range(0, len(body), 500)
+    ]
+    assert_only_the_root_is_left()
+
+
+@pytest.mark.parametrize(("ranges", "start"), [(True, 1000), (False, 0)])
+def test_the_next_run_keeps_whole_and_partial_archives(ranges, start, birds):
+    fail_within_the_images(birds)
+    birds.ranges = ranges
+    pipeline(*BIRDS).succeeded()
+    assert birds.requests == [("/images.zip", start)]
+    assert_only_the_root_is_left()
+
+
+@pytest.mark.parametrize("change", ["same size", "longer, with no ETag", "shorter than what arrived"])
+def test_an_archive_that_changed_is_not_joined_to_the_old_one(change, birds):
+    images = birds.files["/images.zip"]
+    birds.etags = "ETag" not in change
+    birds.files["/images.zip"] = bytes(len(images) - (0 if change == "same size" else 1))
+    fail_within_the_images(birds)
+    if change.startswith("shorter"):
+        next(Path("data").rglob("*.arriving")).write_bytes(bytes(len(images) + 1))
+    birds.files["/images.zip"] = images
+    pipeline(*BIRDS).succeeded()
+    assert_only_the_root_is_left()
+
+
+def test_a_change_that_the_server_hides_is_caught_and_costs_only_that_archive(birds):
+    images, birds.etags = birds.files["/images.zip"], False
+    birds.files["/images.zip"] = bytes(len(images))
+    fail_within_the_images(birds)
+    birds.files["/images.zip"] = images
+    pipeline(*BIRDS).refused("not a whole zip")
+    pipeline(*BIRDS).succeeded()
+    assert birds.requests == [("/images.zip", 1000), ("/images.zip", 0)]
+    assert_only_the_root_is_left()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_second_command_waits_for_the_first_or_goes_on_after_its_kill(killed, birds):
+    go_on = threading.Event()
+    birds.most = lambda path: 1000 if len(birds.requests) < 3 else go_on.wait() and None
+    birds.files["/masks.zip"] = zipped(".")
+    birds.files["/images.zip"] = zipped("theirs", "images", "masks")
+    with running("pipeline", *BIRDS, "--workers", 1, "--out", "first") as first:
+        wait_for(first, "data/.*/*.arriving", lambda file: len(birds.requests) == 3)
+        if killed:
+            first.kill()
+        threading.Timer(1, go_on.set).start()
+        pipeline(*BIRDS).succeeded("Going on from")
+        if not killed:
+            finish(first).succeeded()
+    assert [start for _, start in birds.requests] == [0, 0, 1000] + [1000] * killed
+    assert_only_the_root_is_left()
