@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Mapping, Sequence
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,17 +17,41 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 def fetch_from_hub(repository: str, alternatives: Sequence[str], remedy: str) -> Path:
     """Downloads the first of these files that the repository has, by way of the hub's own cache."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, RemoteEntryNotFoundError
 
+    faults: dict[str, Exception] = {}
     for name in alternatives:
         try:
             return Path(hf_hub_download(repository, name))
-        except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
+        except Exception as error:  # each of the hub's HTTP clients has errors of its own
+            faults[name] = error
             # Offline, a file that the repository lacks looks like any other that is not cached.
-            cause = first_line(error.__cause__ or error)
+            if not isinstance(error, EntryNotFoundError | HfHubHTTPError):
+                break
+    # That a file is absent is the cause only if nothing else went wrong.
+    name = min(faults, key=lambda name: isinstance(faults[name], RemoteEntryNotFoundError))
     raise UserError(
-        f"Cannot get {alternatives[0]} of {repository} from the Hugging Face hub: {cause}.\n{remedy}"
+        f"Cannot get {name} of {repository} from the Hugging Face hub: {_cause(faults[name])}.\n{remedy}"
     )
+
+
+def _cause(error: BaseException) -> str:
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    if isinstance(error, LocalEntryNotFoundError):  # says only that the cache could not stand in
+        error = error.__cause__ or error
+    if isinstance(error, HfHubHTTPError):
+        status = f"HTTP {error.response.status_code} {error.response.reason_phrase}".rstrip()
+        if error.server_message:
+            status += f" ({error.server_message[:200]})"
+        if error.response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return f"{status}. Check the name and any proxy; a private or gated model needs `hf auth login`"
+        return status
+    if isinstance(error, OSError) and error.errno:
+        return f"{first_line(error)}. HF_HOME can move the hub's cache to another disk"
+    if isinstance(error, OSError | ValueError):
+        return first_line(error)
+    return f"the transfer failed ({first_line(error)}). Check the network, then run the command again"
 
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:
