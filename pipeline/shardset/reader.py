@@ -7,10 +7,10 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 from urllib.parse import unquote
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from pipeline.common.urls import is_url
 from pipeline.shardset.errors import MissingFile, ShardSetError, damaged
@@ -25,7 +25,6 @@ from pipeline.shardset.schema import (
     Index,
     Listing,
     Part,
-    Record,
     SampleInfo,
     Shard,
 )
@@ -34,6 +33,10 @@ from pipeline.shardset.storage.remote import RemoteStore
 from pipeline.shardset.storage.stores import LocalStore, Store
 
 _READS = 3  # of bytes that the network or the cache may have spoilt
+# Parsing takes about 100 bytes a value. No listing or index that a build writes within its limits has more.
+_MAX_VALUES = 6_000_000
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def open_store(location: str | Path, cache: Cache | None = None) -> Store:
@@ -43,7 +46,7 @@ def open_store(location: str | Path, cache: Cache | None = None) -> Store:
     return RemoteStore(str(location), cache) if is_url(location) else LocalStore(Path(location).expanduser())
 
 
-class _Versioned(Record):
+class _Versioned(BaseModel):
     format: int
 
 
@@ -51,15 +54,15 @@ def parse_listing(data: bytes, store: Store) -> Listing:
     """Parses and checks `shardset.json`. A newer format is refused."""
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        version = _Versioned.model_validate_json(data).format
+        version = _parse(_Versioned, data).format
         if version > FORMAT:
             raise ShardSetError(
                 f"{store} has format {version}, and this release reads up to {FORMAT}. Upgrade flowshards."
             )
-        return Listing.model_validate_json(data)
-    except ValidationError as error:
+        return _parse(Listing, data)
+    except ValueError as error:
         raise ShardSetError(
-            f"{store}/{LISTING} is not a valid listing ({_gist(error)}). Copy the set again."
+            f"{store}/{LISTING} is not a valid listing ({error}). Copy the set again."
         ) from None
 
 
@@ -124,9 +127,9 @@ class ShardReader:
         if data is None:
             raise damaged(index, f"this index of {shard.tar.name} does not match its SHA-256")
         try:
-            self.entries = Index.model_validate_json(data).samples
-        except ValidationError as error:
-            raise damaged(index, _gist(error)) from None
+            self.entries = _parse(Index, data).samples
+        except ValueError as error:
+            raise damaged(index, str(error)) from None
         self.labelled = [entry for entry in self.entries if MASK in entry.members]
         in_videos = Counter(entry.video for entry in self.labelled if entry.video is not None)
         listed = Counter({piece.name: piece.labelled for piece in shard.videos})
@@ -156,9 +159,9 @@ class ShardReader:
     def info(self, entry: Entry) -> SampleInfo:
         """Returns a sample's parsed JSON member."""
         try:
-            return SampleInfo.model_validate_json(self.read(entry, INFO))
-        except ValidationError as error:
-            raise damaged(self.path, f"{entry.key}.{INFO} is not valid ({_gist(error)})") from None
+            return _parse(SampleInfo, self.read(entry, INFO))
+        except ValueError as error:
+            raise damaged(self.path, f"{entry.key}.{INFO} is not valid ({error})") from None
 
     def _sound_bytes(
         self, file: File, offset: int, length: int, matches: Callable[[bytes], bool]
@@ -172,6 +175,13 @@ class ShardReader:
         return None
 
 
-def _gist(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, fault["loc"]))[:200], fault["msg"]]))
+def _parse(model: type[Model], data: bytes) -> Model:
+    """Raises a `ValueError` that names the first fault."""
+    if sum(map(data.count, (b",", b"[", b"{"))) > _MAX_VALUES:
+        raise ValueError(f"it is over the limit of {_MAX_VALUES:,} JSON values")
+    try:
+        return model.model_validate_json(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))[:200]
+        raise ValueError(": ".join(filter(None, [where, fault["msg"]]))) from None

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    FailFast,
     Field,
     NonNegativeInt,
     PositiveInt,
@@ -41,6 +42,11 @@ def _stays_inside(name: str) -> str:
 RelativePath = Annotated[str, AfterValidator(_stays_inside)]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Kind = Literal["stills", "videos"]
+
+# These stop at their first bad item. Left alone, pydantic keeps an error for each, at a kilobyte apiece.
+T = TypeVar("T")
+Array = Annotated[list[T], FailFast()]
+Object = Annotated[dict[str, T], FailFast()]
 
 
 class Record(BaseModel):
@@ -81,8 +87,8 @@ class Shard(Record):
     samples: NonNegativeInt
     labelled: NonNegativeInt
     empty_masks: NonNegativeInt
-    videos: list[VideoPiece]
-    skipped: list[Skipped]
+    videos: Array[VideoPiece]
+    skipped: Array[Skipped]
 
 
 class Video(Record):
@@ -100,7 +106,7 @@ class Estimator(Record):
     name: str
     weights: str | None = None
     sha256: Sha256 | None = None
-    settings: dict[str, int | str | None] = {}
+    settings: Object[int | str | None] = {}
 
     def __str__(self) -> str:
         if self.name == "given":
@@ -121,7 +127,7 @@ class Origin(Record):
     terms: str | None
     protocol: str | None
     estimator: Estimator
-    settings: dict[str, int | str | None]
+    settings: Object[int | str | None]
     seed: NonNegativeInt
     partial: str | None = None  # how its counts differ from the published dataset's
 
@@ -146,8 +152,8 @@ class Part(Record):
     kind: Kind
     weight: PositiveInt
     origin: Origin
-    videos: list[Video]
-    shards: list[Shard]
+    videos: Array[Video]
+    shards: Array[Shard]
 
     @property
     def samples(self) -> int:
@@ -213,7 +219,7 @@ class Listing(Record):
     """The file `shardset.json`."""
 
     format: Literal[1]
-    parts: Annotated[list[Part], Field(min_length=1)]
+    parts: Annotated[Array[Part], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -229,13 +235,13 @@ class Entry(Record):
     content: Sha256
     video: RelativePath | None = None
     frame: NonNegativeInt | None = None
-    members: dict[str, tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]
+    members: Object[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]
 
 
 class Index(Record):
     """A shard's samples, in the tar's order."""
 
-    samples: list[Entry]
+    samples: Array[Entry]
 
 
 class SampleInfo(Record):
