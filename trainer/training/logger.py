@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn, TextIO
+from typing import Any, BinaryIO, NoReturn, TextIO
 
 import torch
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard import summary
 from tqdm import tqdm
 
 from pipeline.common.console import progress_bar
@@ -18,6 +21,7 @@ from trainer.data.batch import Batch
 
 LOG = "log.jsonl"
 EVENTS = "events.out.tfevents."
+_PICTURE_TAG = "train/image_flow_truth_prediction"
 _SAMPLES_SHOWN = 4
 _WHOLE_LINE = re.compile(rb'\{"step": (\d+).*\n')
 _LONGEST_LINES = 1000  # bytes that hold at least one
@@ -39,8 +43,8 @@ class Logger:
 
 
 class _FileLogger(Logger):
-    def __init__(self, log: TextIO, board: SummaryWriter, bar: "tqdm[NoReturn]") -> None:
-        self._log, self._board, self._bar = log, board, bar
+    def __init__(self, log: TextIO, events: BinaryIO, bar: "tqdm[NoReturn]") -> None:
+        self._log, self._events, self._bar = log, events, bar
         self._latest: dict[str, float] = {}
 
     def advance(self) -> None:
@@ -50,7 +54,7 @@ class _FileLogger(Logger):
         print(json.dumps({"step": step, **curves}), file=self._log, flush=True)
         for name, value in curves.items():
             tag = name.replace("_", "/", 1) if name.startswith("val_") else f"train/{name}"
-            self._board.add_scalar(tag, value, step)
+            _write_event(self._events, step, summary=summary.scalar(tag, value))
         self._latest |= {
             name: curves[name] for name in ("loss", "iou", "val_J_mean", "val_S") if name in curves
         }
@@ -61,8 +65,14 @@ class _FileLogger(Logger):
         target = batch.image.shape[1] // 2
         masks = (255 * mask[:, None].expand(-1, 3, -1, -1).byte() for mask in (batch.mask, predicted))
         rows = torch.cat([batch.image[:, target], batch.flow[:, target], *masks], dim=3)[:_SAMPLES_SHOWN]
-        self._board.add_image("train/image_flow_truth_prediction", torch.cat(list(rows), dim=1), step)
-        self._board.flush()
+        picture = summary.image(_PICTURE_TAG, torch.cat(list(rows), dim=1), dataformats="CHW")
+        _write_event(self._events, step, summary=picture)
+
+
+def _write_event(events: BinaryIO, step: int, **content: Any) -> None:
+    """Writes in this thread. `SummaryWriter` has its own, which prints a traceback on a full disk."""
+    RecordWriter(events).write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+    events.flush()
 
 
 @contextmanager
@@ -73,9 +83,11 @@ def open_logger(run: Path, *, start: int, steps: int) -> Iterator[Logger]:
             events.unlink()
     with (
         (run / LOG).open("a") as log,
-        SummaryWriter(run, purge_step=start + 1) as board,
+        (run / f"{EVENTS}{time.time():.6f}").open("ab") as board,
         progress_bar(steps, "step", done=start) as bar,
     ):
+        _write_event(board, 0, file_version="brain.Event:2")
+        _write_event(board, start + 1, session_log=SessionLog(status=SessionLog.START))  # hides later steps
         logger = _FileLogger(log, board, bar)
         logger.lacks_scores = b'"val_' not in _cut_log(run / LOG, start)
         yield logger
