@@ -2,6 +2,7 @@
 
 import re
 
+from pipeline.common.console import one_line
 from pipeline.report.facts import facts_of
 from pipeline.shardset.mix import estimator_notes
 from pipeline.shardset.schema import Listing, Part
@@ -70,5 +71,5 @@ def _describe(part: Part, listing: Listing) -> str:
 
 
 def _text(words: str) -> str:
-    """Keeps a user's words from being read as Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>&|~#])", r"\\\1", " ".join(words.split()))
+    """Keeps a user's words on one line, and from being read as Markdown or HTML."""
+    return re.sub(r"([\\`*_\[\]<>&|~#])", r"\\\1", one_line(words))

@@ -4,7 +4,7 @@ from pipeline.shardset.schema import Listing, Part
 
 
 def facts_of(part: Part, listing: Listing) -> dict[str, str]:
-    """Returns a part's facts as one line each, by label."""
+    """Returns a part's facts by label. Names are as given, and each medium escapes them its own way."""
     origin = part.origin
     settings = {**origin.estimator.settings, **origin.settings, "seed": origin.seed}
     empty_masks = sum(shard.empty_masks for shard in part.shards)
@@ -12,9 +12,9 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Contents": part.contents,
         "Shards": f"{len(part.shards):,}, of {part.size / 10**6:,.1f} MB in all",
         "Share of training samples": f"{part.weight / sum(each.weight for each in listing.parts):.0%}",
-        "Dataset": origin.credit or origin.dataset,
+        "Dataset": _unwrapped(origin.credit) or origin.dataset,
         "Split": origin.split,
-        "Terms": origin.terms or "Not stated; those of the source images and masks apply",
+        "Terms": _unwrapped(origin.terms) or "Not stated; those of the source images and masks apply",
         "Protocol": origin.protocol,
         "Motion": str(origin.estimator),
         "Hash of the model": origin.estimator.sha256,
@@ -22,4 +22,9 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Empty masks": f"{empty_masks:,}" if empty_masks else None,
         "Samples left out": f"{len(part.skipped):,}" if part.skipped else None,
     }
-    return {label: " ".join(value.split()) for label, value in facts.items() if value}
+    return {label: value for label, value in facts.items() if value}
+
+
+def _unwrapped(prose: str | None) -> str:
+    """A manifest may wrap its prose over several lines."""
+    return " ".join((prose or "").split())

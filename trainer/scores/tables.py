@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pipeline.common.console import table
+from pipeline.common.console import one_line, table
 from trainer.scores.report import Report
 
 PAPERS_COLUMNS = {"JF_mean": "J&F", "J_mean": "J", "F_mean": "F", "S": "S", "F_max": "max F", "MAE": "MAE"}
@@ -28,8 +28,8 @@ def by_video(report: Report) -> str:
         [
             table(([label, *(f"{value:.4f}" for value in row.values())] for label, row in rows), header),
             "",
-            *([f"Nothing to score in: {', '.join(report.unscored)}."] if report.unscored else []),
-            *report.notes,
+            *([f"Nothing to score in: {one_line(', '.join(report.unscored))}."] if report.unscored else []),
+            *map(one_line, report.notes),
             f"{headline}  ({'; '.join(facts)})",
         ]
     )
