@@ -1,15 +1,23 @@
 """The processes that train together under torchrun. Without torchrun there is one."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import Any, Self, TypeVar
 
+import psutil
 import torch
 from torch import Tensor, distributed
 
-from pipeline.common.errors import UserError
+from pipeline.common.errors import UserError, first_line
+
+_INTERFACE = "GLOO_SOCKET_IFNAME"
+_NAME_THE_INTERFACE = (
+    f"On each machine, set {_INTERFACE} to the interface that reaches the others, such as eth0."
+)
 
 T = TypeVar("T")
 
@@ -79,7 +87,14 @@ class Distributed:
         if self.world_size == 1:
             yield
             return
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        if self.world_size > self.local_world_size and not os.environ.get(_INTERFACE):
+            _keep_gloo_off_loopback()
+        try:
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        except RuntimeError as error:
+            raise UserError(
+                f"The processes of this run cannot connect: {first_line(error)}.\n{_NAME_THE_INTERFACE}"
+            ) from None
         try:
             yield
         except RuntimeError as error:
@@ -89,3 +104,34 @@ class Distributed:
                 ) from None
             raise
         distributed.destroy_process_group()
+
+
+def _keep_gloo_off_loopback() -> None:
+    """Names an interface if need be. Gloo listens at the host name's address, which is often loopback."""
+    host, master = socket.gethostname(), os.environ["MASTER_ADDR"]
+    if _address_towards(host):
+        return
+    if own := _address_towards(master):
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(each.address == own for each in addresses):
+                os.environ[_INTERFACE] = interface
+                return
+    if master not in ("localhost", "127.0.0.1", "::1"):  # where every node may be on this machine
+        raise UserError(
+            f"This machine's name, {host}, resolves to no address that other machines can reach. "
+            f"{_NAME_THE_INTERFACE} Or give --master-addr as an IP address."
+        )
+
+
+def _address_towards(host: str) -> str | None:
+    """Returns this machine's address on the route to a host. None for loopback, or with no route."""
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(
+            host, os.environ["MASTER_PORT"], type=socket.SOCK_DGRAM
+        )[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)  # sends nothing
+            own: str = probe.getsockname()[0]
+    except OSError:
+        return None
+    return None if ip_address(own).is_loopback else own
