@@ -11,7 +11,7 @@ from click import Choice, IntRange, argument, option
 
 from pipeline.build.options import SHARD_SIZES, BuildOptions
 from pipeline.common import cli
-from pipeline.common.console import note, printable, progress_bar, table
+from pipeline.common.console import note, one_line, progress_bar, table
 from pipeline.common.errors import UserError, some_of
 from pipeline.flow.options import EXCLUSIVE, motion_options
 from pipeline.report.card import dataset_card
@@ -108,7 +108,7 @@ def verify(location: str) -> None:
             bar.update(shard.samples)
             if fault:
                 damaged += 1
-                bar.write(printable(fault.cause))
+                bar.write(one_line(fault.cause))
     if unlisted := unlisted_tars(shard_set):
         note(f"Note: these are not part of the set, but stock readers would take them: {some_of(unlisted)}.")
     if damaged:
@@ -130,7 +130,7 @@ def inspect(location: str, html: Path | None, cache_dir: Path | None, cache_size
     for part in shard_set.parts:
         print(f"\n{part.name}\n{indent(table(facts_of(part, shard_set.listing).items()), '  ')}")
     for line in estimator_notes(shard_set.parts):
-        print(printable(f"\n{line}"))
+        print(f"\n{one_line(line)}")
     if html:
         html.parent.mkdir(parents=True, exist_ok=True)
         samples = sum(shard.labelled for part in shard_set.parts for shard in surveyed_shards(part))

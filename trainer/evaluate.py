@@ -9,7 +9,7 @@ import click
 from click import Choice, option
 
 from pipeline.common import cli
-from pipeline.common.console import printable
+from pipeline.common.console import one_line, printable
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
 from pipeline.sources.labels.mask_folder import MaskFolder
@@ -57,7 +57,7 @@ def main(**options: Any) -> None:
 
     if len(reports) > 1:
         for name, report in reports.items():
-            print(printable(f"{name}\n{tables.by_video(report)}\n"))
+            print(printable(f"{one_line(name)}\n{tables.by_video(report)}\n"))
         print(tables.by_set(reports))
         scores = {"sets": {name: report.as_json() for name, report in reports.items()}}
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.build.dataset import build_dataset
 from pipeline.build.options import BuildOptions
-from pipeline.common.console import note, printable
+from pipeline.common.console import note, one_line
 from pipeline.common.errors import UserError
 from pipeline.flow.methods import choose_method
 from pipeline.report.card import dataset_card
@@ -117,6 +117,6 @@ def _announce(out: Path, listing: Listing) -> None:
     print(f"{out} is complete.")
     for part in listing.parts:
         weight = f"; weight {part.weight}" if listing.parts[1:] else ""
-        print(printable(f"  {part.name}: {part.contents}; {part.origin.estimator}{weight}"))
+        print(one_line(f"  {part.name}: {part.contents}; {part.origin.estimator}{weight}"))
     for line in estimator_notes(listing.parts):
         note(f"Note: {line}")

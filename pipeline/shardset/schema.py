@@ -87,6 +87,7 @@ class Shard(Record):
     samples: NonNegativeInt
     labelled: NonNegativeInt
     empty_masks: NonNegativeInt
+    full_masks: NonNegativeInt = 0
     videos: Array[VideoPiece]
     skipped: Array[Skipped]
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from pipeline.common.errors import UserError
 from pipeline.common.files import write_atomically
 from pipeline.common.weights import load_strictly
-from pipeline.shardset.schema import Kind, Origin, Part, Record, Sha256
+from pipeline.shardset.schema import Array, Kind, Origin, Part, Record, Sha256
 from trainer.checkpoints import authors
 from trainer.checkpoints.architecture import Architecture
 from trainer.checkpoints.networks import random_network
@@ -34,7 +34,7 @@ class TrainedOn(Record):
     weight: int
     origin: Origin
     fingerprint: Sha256  # of its shards, in whichever set they lay
-    videos: list[Sha256]  # fingerprints of their content
+    videos: Array[Sha256]  # fingerprints of their content
     images: Annotated[str, StringConstraints(pattern=_BASE64)] = ""  # see `seen_images`
     inherited: bool = False  # through --init
 
@@ -46,8 +46,8 @@ class CheckpointConfig(Record):
     architecture: Architecture
     step: int
     recipe: dict[str, Any]  # a resume compares it; loading does not depend on it
-    sets: list[Sha256]  # the identities of the shard sets
-    trained_on: list[TrainedOn]
+    sets: Array[Sha256]  # the identities of the shard sets
+    trained_on: Array[TrainedOn]
     start: Sha256 | None = None  # of the file that --init or --backbone-weights gave
 
     def summary(self, indent: int | None = None) -> str:

@@ -77,7 +77,7 @@ class RunFolder:
     def publish(self, config: CheckpointConfig, weights: Mapping[str, Tensor]) -> None:
         """Writes the checkpoint and its readable configuration."""
         write_tensors(self.path / WEIGHTS, weights, config)
-        self.write(CONFIG, f"{config.model_dump_json(indent=1)}\n")
+        self.write(CONFIG, f"{config.summary(indent=1)}\n")
 
     def write(self, name: str, text: str) -> None:
         """Writes a text file atomically."""
@@ -86,8 +86,7 @@ class RunFolder:
 
 def how_runs_differ(held: CheckpointConfig, wanted: CheckpointConfig) -> str:
     """Describes what would lead two runs to different weights. Empty if nothing does."""
-    decisive = {name: value for name, value in wanted.recipe.items() if name not in _MAY_CHANGE}
-    found = [differences(held.recipe, decisive)]
+    found = [differences(held.recipe, wanted.recipe, ignoring=_MAY_CHANGE)]
     if held.start != wanted.start:
         found.append("other starting weights (--init or --backbone-weights)")
     theirs, ours = ([part for part in config.trained_on if not part.inherited] for config in (held, wanted))

@@ -89,7 +89,7 @@ def test_damaged_bytes_stop_the_run_and_name_their_shard(workers, mixed):
         (["--shards", "nowhere"], "no folder nowhere"),
         (["--shards", "."], "not a complete shard set"),
         (["--weights", "1:3"], "each set: 1, not 2"),
-        (["--size", 32], "at least 64"),
+        (["--size", 32], "x>=64"),
     ],
 )
 def test_a_mistake_is_explained_and_saves_nothing(options, message, sets):
