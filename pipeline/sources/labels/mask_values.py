@@ -101,4 +101,4 @@ def _without_blends(values: Pixels, noise: int) -> Pixels:
     distances = np.abs(values.reshape(numbers.size, -1)[first, None] - regions).max(2)
     if fills((distances.min(1) > noise)[places], 7).any():  # shading, as in a cut-out, and no edge
         return values
-    return np.take(regions, distances.argmin(1)[places], axis=0)
+    return np.asarray(np.take(regions, distances.argmin(1)[places], axis=0))
