@@ -15,14 +15,14 @@ from pipeline.common.threads import in_threads
 from pipeline.motion import read_wheel
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import LocatedPart, ShardReader
-from pipeline.shardset.schema import DEPTH, FLOW, MASK, Entry, Part, Shard
+from pipeline.shardset.schema import FLOW, Entry, Part, Shard
+from pipeline.shardset.separation import mask_and_depth, separation
 
 AREA_BINS = 20
 DIRECTIONS = 24  # clockwise from the right, which the first is centred on
 _MOST_SURVEYED = 20_000
 _EXAMPLES = 8
 _WORST = 12
-_DEPTH_BINS = 32
 _FLOW_GRID = (48, 48)
 
 
@@ -70,20 +70,6 @@ def survey(located: LocatedPart, on_progress: Callable[[int], object]) -> Survey
     return result
 
 
-def separation(depth: NDArray[np.uint8], mask: NDArray[np.bool_]) -> float | None:
-    """Returns one minus the overlap of the object's and the background's depth histograms.
-
-    Synthetic flow is a function of depth alone, so at 0 no draw tells the two apart.
-    """
-    if mask.all() or not mask.any():
-        return None
-    levels = depth // (256 // _DEPTH_BINS)
-    inside, outside = (
-        np.bincount(levels[side], minlength=_DEPTH_BINS) / side.sum() for side in (mask, ~mask)
-    )
-    return float(1 - np.minimum(inside, outside).sum())
-
-
 def direction_shares(picture: Image.Image) -> NDArray[np.float64]:
     """Returns a flow picture's histogram of directions, weighted by length. It is 0 where nothing moves."""
     x, y = read_wheel(np.asarray(picture.resize(_FLOW_GRID, Image.Resampling.NEAREST))).reshape(-1, 2).T
@@ -96,10 +82,8 @@ def _measure_shard(located: LocatedPart, shard: Shard) -> tuple[list[Measured], 
     reader = ShardReader(located.store, shard)
     samples, directions = [], np.zeros(DIRECTIONS)
     for entry in reader.labelled:
-        mask = picture_of(reader, entry, MASK)
-        inside, separated = np.asarray(mask) > 127, None
-        if DEPTH in entry.members:
-            separated = separation(np.asarray(picture_of(reader, entry, DEPTH).resize(mask.size)), inside)
+        inside, depth = mask_and_depth(reader, entry)
+        separated = None if depth is None else separation(depth, inside)
         samples.append(Measured(shard, entry, float(inside.mean()), separated))
         directions += direction_shares(picture_of(reader, entry, FLOW))
     return samples, directions
