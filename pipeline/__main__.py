@@ -17,10 +17,13 @@ from pipeline.flow.options import EXCLUSIVE, motion_options
 from pipeline.report.card import dataset_card
 from pipeline.report.export import export_set
 from pipeline.report.facts import facts_of
+from pipeline.shardset.choice import has_separation
 from pipeline.shardset.errors import REMEDY
 from pipeline.shardset.mix import estimator_notes
 from pipeline.shardset.publish import copy_set
 from pipeline.shardset.reader import ShardSet, open_store
+from pipeline.shardset.schema import Selection
+from pipeline.shardset.select import select_set
 from pipeline.shardset.storage.cache import Cache
 from pipeline.shardset.verify import unlisted_tars, verify_shards
 from pipeline.sources.labels.options import EXCLUSIVE_READINGS, reading_options
@@ -78,6 +81,50 @@ def mix(sets: Sequence[str], weights: Sequence[Fraction] | None, out: Path, prun
     from pipeline.build import targets
 
     targets.mix(sets, weights, out, prune=prune)
+
+
+def _up_to_one(text: str) -> float:
+    if not 0 <= float(text) <= 1:  # unlike click's FloatRange, this refuses nan
+        raise click.BadParameter(f"{text!r} is not between 0 and 1")
+    return float(text)
+
+
+@main.command()
+@_set_argument
+@cli.out_option
+@option("--rest", type=cli.path, metavar="DIR", help="A second new folder, for all that is not selected.")
+@option("--fraction", type=_up_to_one, metavar="F", help="This share of each part, at random.")
+@option("--count", type=cli.POSITIVE, metavar="N", help="This many stills and videos in all, at random.")
+@option("--seed", type=IntRange(0), default=0, metavar="N", help="For --fraction and --count.")
+@option("--match", multiple=True, metavar="GLOB", help="A still's path or a video's name. May be repeated.")
+@option("--min-separation", type=_up_to_one, metavar="X", help="Drop stills that depth outlines worse.")
+@cli.cache_options
+def select(
+    location: str, out: Path, rest: Path | None, cache_dir: Path | None, cache_size: float, **options: Any
+) -> None:
+    """Makes a new set from some of a set's stills and videos.
+
+    It needs no source files and no model, and never splits a video. --match and --min-separation come first,
+    and --fraction or --count draws from what they leave.
+    """
+    cli.refuse_both(options, "--fraction --count")
+    if options["fraction"] == 0:
+        raise click.UsageError("--fraction must be above 0.")
+    if not (options["fraction"] or options["count"]):
+        options["seed"] = None
+        if not options["match"] and options["min_separation"] is None:
+            raise click.UsageError("Give --fraction, --count, --match or --min-separation.")
+    source = ShardSet(location, Cache.of(cache_dir, cache_size))
+    title = " + ".join(part.name for part in source.parts)
+    selection = Selection(source=title, identity=source.identity, **options)
+    for folder, listing in select_set(source, selection, out, rest, dataset_card).items():
+        print(f"{folder} is complete.")
+        kept = {part.name: part.contents for part in listing.parts}
+        for part in source.parts:
+            print(one_line(f"  {part.name}: {kept.get(part.name, 'left out')}"))
+    unmeasured = [part.name for part in source.parts if not has_separation(part)]
+    if unmeasured and selection.min_separation is not None:
+        note(f"Note: --min-separation measures only stills with depth, and so not {some_of(unmeasured)}.")
 
 
 @main.command()

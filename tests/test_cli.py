@@ -14,6 +14,7 @@ from commands import SMALL_NETWORK, Outcome, in_process, own_folders, pipeline
 COMMANDS = [
     "build",
     "mix",
+    "select",
     "copy",
     "verify",
     "inspect",

@@ -13,6 +13,7 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Shards": f"{len(part.shards):,}, of {part.size / 10**6:,.1f} MB in all",
         "Share of training samples": f"{part.weight / sum(each.weight for each in listing.parts):.0%}",
         "Dataset": _unwrapped(origin.credit) or origin.dataset,
+        "Selected from": "; then from ".join(map(str, origin.selections)),
         "Split": origin.split,
         "Terms": _unwrapped(origin.terms) or "Not stated; those of the source images and masks apply",
         "Protocol": origin.protocol,

@@ -67,13 +67,28 @@ def write_mix(
     with claim(out) as output:
         if output.parts and _proportions(output.parts) != _proportions(listing.parts):
             raise output.refusal(f"{_proportions(output.parts)}, not {_proportions(listing.parts)}")
+        for old, new in zip(output.parts, listing.parts, strict=False):
+            if old.origin.selections and old.origin.selections != new.origin.selections:
+                raise output.refusal(f"a selection of {old.name} that this mix would replace")
         for located in () if prune else parts:
             output.refuse_losses(located.part.name, kept_in(located), located.part.videos)
         for store, part in parts:
             (out / part.name).mkdir(exist_ok=True)
-            list(in_threads(partial(_bring, store, out / part.name, output.scratch), part.files))
+            list(in_threads(partial(link_or_copy, store, out / part.name, output.scratch), part.files))
         output.publish(listing, card(listing))
     return listing
+
+
+def link_or_copy(source: Store, target: Path, scratch: Path, file: File) -> None:
+    """Gives the folder `target` a checked file of `source`, as a hard link where that is possible."""
+    if LocalStore(target).holds(file):
+        return
+    with source.whole(file) as path, temporary_in(scratch) as temporary:
+        try:
+            temporary.hardlink_to(path.resolve())
+        except OSError:  # another file system, or one without links
+            shutil.copyfile(path, temporary)
+        commit(temporary, target / file.name)
 
 
 def _proportions(parts: Sequence[Part]) -> str:
@@ -85,14 +100,3 @@ def _in_full(estimator: Estimator) -> str:
     return ", ".join(
         [str(estimator), *(f"{name} {value}" for name, value in facts.items() if value is not None)]
     )
-
-
-def _bring(source: Store, target: Path, scratch: Path, file: File) -> None:
-    if LocalStore(target).holds(file):
-        return
-    with source.whole(file) as path, temporary_in(scratch) as temporary:
-        try:
-            temporary.hardlink_to(path.resolve())
-        except OSError:  # another file system, or one without links
-            shutil.copyfile(path, temporary)
-        commit(temporary, target / file.name)

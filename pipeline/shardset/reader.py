@@ -5,7 +5,7 @@ import copy
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 from urllib.parse import unquote
@@ -32,6 +32,7 @@ from pipeline.shardset.storage.cache import Cache
 from pipeline.shardset.storage.remote import RemoteStore
 from pipeline.shardset.storage.stores import LocalStore, Store
 
+_READ_AHEAD = 2**18
 _READS = 3  # of bytes that the network or the cache may have spoilt
 # Parsing takes about 100 bytes a value. No listing or index that a build writes within its limits has more.
 _MAX_VALUES = 6_000_000
@@ -155,6 +156,21 @@ class ShardReader:
         if data is None:
             raise damaged(self.path, f"{entry.key}.{member} does not match its checksum")
         return data
+
+    def read_all(self, entries: Iterable[Entry]) -> Iterator[dict[str, bytes]]:
+        """Yields each sample's members by name, checked as by `read`. Neighbours are fetched in one read."""
+        start, ahead = 0, b""
+        for entry in entries:
+            members = {}
+            for name, (offset, length, crc) in entry.members.items():
+                beyond = not start <= offset <= start + len(ahead) - length
+                if beyond and length < _READ_AHEAD and offset < self._tar.size:
+                    wanted = min(_READ_AHEAD, self._tar.size - offset)
+                    start, ahead = offset, self._store.read(self._tar, offset, wanted)
+                data = ahead[offset - start : offset - start + length]
+                is_sound = len(data) == length and zlib.crc32(data) == crc
+                members[name] = data if is_sound else self.read(entry, name)
+            yield members
 
     def info(self, entry: Entry) -> SampleInfo:
         """Returns a sample's parsed JSON member."""

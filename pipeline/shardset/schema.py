@@ -119,6 +119,27 @@ class Estimator(Record):
         return (self.kind, self.sha256 or self.name) == (other.kind, other.sha256 or other.name)
 
 
+class Selection(Record):
+    """One use of `select`: the set that it read, and what it took."""
+
+    source: str  # that set's parts, as in its card's title; an address would differ between its copies
+    identity: Sha256
+    match: Array[str] = []
+    min_separation: float | None = None
+    fraction: float | None = None
+    count: PositiveInt | None = None
+    seed: NonNegativeInt | None = None
+    rest: bool = False  # whether this is all that the options did not take
+
+    def __str__(self) -> str:
+        numbers = self.model_dump(include={"min_separation", "fraction", "count", "seed"}, exclude_none=True)
+        options = [f"match {glob}" for glob in self.match]
+        options += [f"{name.replace('_', ' ')} {value}" for name, value in numbers.items()]
+        return (
+            f"{self.source} (identity {self.identity}): {'the rest after ' * self.rest}{', '.join(options)}"
+        )
+
+
 class Origin(Record):
     """Which dataset a part came from, and how it was built."""
 
@@ -131,6 +152,8 @@ class Origin(Record):
     settings: Object[int | str | None]
     seed: NonNegativeInt
     partial: str | None = None  # how its counts differ from the published dataset's
+    # Oldest first. Left out when empty, so that a build's identity stays what it was.
+    selections: Array[Selection] = Field(default=[], exclude_if=lambda selections: not selections)
 
     def decisive(self) -> dict[str, Any]:
         """Returns the settings that decide the shards' bytes, without those that only describe them."""
@@ -143,6 +166,8 @@ class Origin(Record):
             **self.estimator.settings,
             **self.settings,
             "seed": self.seed,
+            # No build has this, so none takes a selected set for its own.
+            **({"selected from": self.selections[-1].identity} if self.selections else {}),
         }
 
 

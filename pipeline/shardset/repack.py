@@ -1,0 +1,84 @@
+"""Writes a shard from samples of other shards.
+
+Unlike `write_shard`, it keeps the bytes of the JSON member and the index's unknown keys, and loads no torch.
+"""
+
+import tarfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import BinaryIO
+
+from pipeline.common.files import temporary_in, write_atomically
+from pipeline.shardset.pictures import picture_of
+from pipeline.shardset.reader import LocatedPart, ShardReader
+from pipeline.shardset.schema import MASK, Entry, Index, Shard, VideoPiece
+from pipeline.shardset.writer import ShardSlot, _name_by_hash
+
+Place = tuple[int, int]  # a shard's number in its part, and a sample's position in that shard
+
+_BLANK = tarfile.TarInfo("").tobuf(tarfile.GNU_FORMAT)  # the size lies at 124:135, the checksum at 148:154
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
+
+
+def repack(source: LocatedPart, places: Sequence[Place], slot: ShardSlot) -> Shard:
+    """Copies these samples into a new tar and index, checking each member, and returns the shard's record."""
+    entries: list[Entry] = []
+    extrema: Counter[object] = Counter()
+    with temporary_in(slot.scratch) as temporary:
+        with temporary.open("wb", buffering=2**20) as stream:
+            at = 0
+            for number, group in groupby(places, itemgetter(0)):
+                old = source.part.shards[number]
+                reader = ShardReader(source.store, old)
+                taken = [reader.entries[position] for _, position in group]
+                for entry, members in zip(taken, reader.read_all(taken), strict=True):
+                    moved, at = _append(stream, at, entry, members)
+                    entries.append(moved)
+                    # Most shards have neither kind, and so need no decoding.
+                    if (old.empty_masks or old.full_masks) and MASK in entry.members:
+                        extrema[picture_of(reader, entry, MASK).getextrema()] += 1
+            stream.write(bytes(2 * tarfile.BLOCKSIZE))
+            stream.write(bytes(-stream.tell() % tarfile.RECORDSIZE))
+        tar = _name_by_hash(temporary, slot, "tar")
+    with temporary_in(slot.scratch) as temporary:
+        temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
+        index = _name_by_hash(temporary, slot, "json")
+
+    labelled = Counter(entry.video for entry in entries if MASK in entry.members)
+    videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)
+    shard = Shard(
+        tar=tar,
+        index=index,
+        fingerprint=slot.fingerprint,
+        samples=len(entries),
+        labelled=labelled.total(),
+        empty_masks=extrema[0, 0],
+        full_masks=extrema[255, 255],
+        videos=[VideoPiece(name=video, labelled=labelled[video]) for video in videos],
+        skipped=[],
+    )
+    write_atomically(slot.receipt, shard.model_dump_json().encode(), slot.scratch)
+    return shard
+
+
+def _append(stream: BinaryIO, at: int, entry: Entry, members: Mapping[str, bytes]) -> tuple[Entry, int]:
+    """Returns the new entry and the next offset. Asking the stream for that is a system call."""
+    moved = {}
+    for name, data in members.items():
+        at += stream.write(_header(f"{entry.key}.{name}", len(data)))
+        moved[name] = (at, *entry.members[name][1:])
+        at += stream.write(data) + stream.write(bytes(-len(data) % tarfile.BLOCKSIZE))
+    return entry.model_copy(update={"members": moved}), at
+
+
+def _header(name: str, size: int) -> bytes:
+    """Fills in a blank header, because `TarInfo.tobuf` takes longer than all else for a small member."""
+    text, digits = name.encode(), b"%011o" % size
+    if len(text) > tarfile.LENGTH_NAME:
+        header = tarfile.TarInfo(name)
+        header.size = size
+        return header.tobuf(tarfile.GNU_FORMAT, "utf-8")
+    checksum = b"%06o" % (_BLANK_SUM + sum(text) + sum(digits))
+    return b"".join([text, _BLANK[len(text) : 124], digits, _BLANK[135:148], checksum, _BLANK[154:]])
