@@ -4,6 +4,7 @@ import re
 
 from pipeline.common.console import one_line
 from pipeline.report.facts import facts_of
+from pipeline.report.header import card_header
 from pipeline.shardset.mix import estimator_notes
 from pipeline.shardset.schema import Listing, Part
 
@@ -32,7 +33,9 @@ triplets = samples.select(lambda sample: "mask.png" in sample).to_tuple("image.j
 image, flow, mask = next(iter(triplets))
 ```
 
-One part, with Hugging Face `datasets` 4.7 or newer. Naming the columns lets a frame lack its mask (`None`):
+With Hugging Face `datasets` 4.7 or newer, `load_dataset("path/to/this/folder", split="train")` gives every
+sample, and an unlabelled frame's mask is `None`. For one part of a mix, add its name as the second argument.
+Or name the files and the columns yourself:
 
 ```python
 from datasets import Features, Image, Json, load_dataset
@@ -49,9 +52,10 @@ SHA-256, and flowshards' `python -m pipeline verify .` checks them all.
 
 
 def dataset_card(listing: Listing) -> str:
-    """Returns a set's README as Markdown."""
+    """Returns a set's README as Markdown, under a YAML header."""
     return "\n".join(
         [
+            card_header(listing),
             f"# {' + '.join(_text(part.name) for part in listing.parts)}\n",
             f"(Image, flow, mask) triplets as WebDataset shards: flowshards format {listing.format}.",
             "This page is generated, and is written again whenever the set changes.\n",
