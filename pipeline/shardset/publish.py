@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from pipeline.common.files import is_system_file
@@ -10,6 +11,7 @@ from pipeline.shardset.errors import MissingFile, ShardSetError
 from pipeline.shardset.limits import MAX_LISTING_BYTES
 from pipeline.shardset.reader import ShardSet, parse_listing
 from pipeline.shardset.schema import CARD, LISTING, File, Listing
+from pipeline.shardset.storage.hub import HubStore, commits_of
 from pipeline.shardset.storage.stores import LocalStore, Store
 
 
@@ -17,28 +19,62 @@ def copy_set(
     source: ShardSet, target: Store, card: Callable[[Listing], str], on_progress: Callable[[int], object]
 ) -> int:
     """Copies the files that the target does not hold whole, and returns how many shard files it sent."""
-    files = {f"{part.name}/{file.name}": (part.name, file) for part in source.parts for file in part.files}
+    files = {f"{part.name}/{file.name}": file for part in source.parts for file in part.files}
     _held_files(source, target, set(files))  # before the lock leaves a trace in a folder of other files
     with target.receiving():
         held = _held_files(source, target, set(files))
-
-        def bring(name: str) -> tuple[File, bool]:
-            part, file = files[name]
-            if name in held and (target / part).holds(file):
-                return file, False
-            with (source.store / part).whole(file) as path:
-                target.put(name, path)
-            return file, True
-
-        sent = 0
-        for file, was_sent in in_threads(bring, files):
-            on_progress(file.size)
-            sent += was_sent
-        if CARD not in held:
-            _put_bytes(target, CARD, _own_card(source.store) or card(source.listing).encode())
-        if LISTING not in held:
-            _put_bytes(target, LISTING, source.listing_bytes)
+        if isinstance(target, HubStore):
+            sent = _commit_shards(source.store, target, files, held, on_progress)
+        else:
+            sent = _put_shards(source.store, target, files, held, on_progress)
+        last = {} if CARD in held else {CARD: _own_card(source.store) or card(source.listing).encode()}
+        last |= {} if LISTING in held else {LISTING: source.listing_bytes}
+        if not isinstance(target, HubStore):
+            for name, data in last.items():
+                _put_bytes(target, name, data)
+        elif last:
+            target.commit(last, f"Complete the set {source.identity[:16]}")
     return sent
+
+
+def _put_shards(
+    source: Store, target: Store, files: dict[str, File], held: set[str], on_progress: Callable[[int], object]
+) -> int:
+    def bring(name: str) -> bool:
+        if name in held and _folder_of(name, target).holds(files[name]):
+            return False
+        with _folder_of(name, source).whole(files[name]) as path:
+            target.put(name, path)
+        return True
+
+    sent = 0
+    for file, was_sent in zip(files.values(), in_threads(bring, files), strict=True):
+        on_progress(file.size)
+        sent += was_sent
+    return sent
+
+
+def _commit_shards(
+    source: Store,
+    target: HubStore,
+    files: dict[str, File],
+    held: set[str],
+    on_progress: Callable[[int], object],
+) -> int:
+    whole = in_threads(lambda name: name in held and _folder_of(name, target).holds(files[name]), files)
+    wanted = {name: file for (name, file), is_whole in zip(files.items(), whole, strict=True) if not is_whole}
+    on_progress(sum(file.size for name, file in files.items() if name not in wanted))
+    for names in commits_of(wanted):
+        with ExitStack() as stack:
+            local = (_folder_of(name, source).whole(files[name]) for name in names)
+            paths = dict(zip(names, in_threads(stack.enter_context, local), strict=True))
+            target.commit(paths, f"Add {names[0]} to {names[-1]}")
+        on_progress(sum(files[name].size for name in names))
+    return len(wanted)
+
+
+def _folder_of(name: str, store: Store) -> Store:
+    return store / name.partition("/")[0]
 
 
 def _held_files(source: ShardSet, target: Store, shard_files: set[str]) -> set[str]:

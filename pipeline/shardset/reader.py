@@ -29,6 +29,7 @@ from pipeline.shardset.schema import (
     Shard,
 )
 from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.storage.hub import HubStore, is_hub_repository
 from pipeline.shardset.storage.remote import RemoteStore
 from pipeline.shardset.storage.stores import LocalStore, Store
 
@@ -44,6 +45,8 @@ def open_store(location: str | Path, cache: Cache | None = None) -> Store:
     """Returns the store at a folder or a URL."""
     if str(location).startswith("file://"):
         return LocalStore(Path(unquote(str(location).removeprefix("file://"))))
+    if is_hub_repository(str(location)):
+        return HubStore(str(location), cache)
     return RemoteStore(str(location), cache) if is_url(location) else LocalStore(Path(location).expanduser())
 
 
