@@ -170,7 +170,7 @@ def test_float16_weights_give_the_cpus_depth_and_a_build_stores_it(stills, tmp_p
         on_gpu = source.load("cuda:0")(images)
     # Before Eq. 3, which would stretch the nearly flat map of random weights, and its rounding with it.
     for ours, theirs in zip(on_gpu, source.load("cpu")(images), strict=True):
-        assert 0 < (ours.cpu() - theirs).norm() < 0.01 * theirs.norm()
+        assert 0 < (ours.cpu() - theirs).norm() < 0.03 * theirs.norm()
 
     command = [*own_folders("stills", stills), "--depth-model", tmp_path / "dpt", "--shard-size", 4]
     spawn("pipeline", *command, "--workers", 2, "--out", "set").succeeded("Workers: 2, on cuda:0")

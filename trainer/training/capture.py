@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import torch
@@ -35,7 +35,7 @@ class CapturedStep:
         self._graphs = {}
         for example in sorted(examples, key=lambda batch: -batch.pixels.numel()):
             graph, batch = torch.cuda.CUDAGraph(), Batch(example.pixels.clone())
-            with _on_stream(stream):
+            with _on_stream(stream, pool):
                 step(batch, self._loss_scale)  # libraries set up each new stream on its first use
                 # A wait would break the capture, and torch cannot always recover from that.
                 with _waiting_forbidden():
@@ -57,14 +57,16 @@ class CapturedStep:
 
 
 @contextmanager
-def _on_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+def _on_stream(stream: torch.cuda.Stream, pool: tuple[int, int]) -> Iterator[None]:
     torch.cuda.synchronize()
     torch.cuda.empty_cache()  # memory that is cached for one stream is of no use to another
     try:
         with torch.cuda.stream(stream):
             yield
     except RuntimeError:
-        # A capture that broke off leaves the random number generator in capture mode.
+        # A capture that broke off leaves the generator in capture mode, and the allocator, which then leaks.
+        with suppress(RuntimeError):  # raised if the capture did end
+            torch._C._cuda_endAllocateToPool(stream.device_index, pool)
         generator = torch.cuda.default_generators[stream.device_index]
         generator.graphsafe_set_state(generator.clone_state())
         raise
