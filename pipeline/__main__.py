@@ -43,7 +43,7 @@ def main() -> None:
 @argument("target", metavar="NAME")
 @option("--root", type=cli.path, metavar="DIR", show_default="data/NAME", help="The unpacked dataset.")
 @option("--images", type=cli.path, metavar="DIR", help="Your stills; or videos, as files or frame folders.")
-@option("--masks", type=cli.path, metavar="DIR", help="Masks, named like their images.")
+@option("--masks", type=cli.path, metavar="DIR|FILE", help="Masks or labels by image, or COCO JSON.")
 @reading_options
 @option("--masks-drawn-on", type=Choice(get_args(MadeOn)), help="For photos with an EXIF orientation.")
 @option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video's first frame.")
@@ -66,6 +66,25 @@ def build(target: str, **options: Any) -> None:
     from pipeline.build import targets
 
     targets.build(target, BuildOptions(**options))
+
+
+@main.command()
+@argument("inputs", nargs=-1, required=True, type=cli.path, metavar="INPUT...")
+@cli.out_option
+@option("--stills", is_flag=True, help="A folder's pictures are photos, and not a video's frames.")
+@option("--raw", is_flag=True, help="Write the vectors as .flo too, or a photo's depth.")
+@motion_options
+@cli.device_option
+def flow(inputs: Sequence[Path], out: Path, stills: bool, **options: Any) -> None:
+    """Writes flow pictures for photos and videos with no masks.
+
+    An INPUT is a photo, a video file, a folder of frames, or a folder of videos.
+    """
+    cli.refuse_both(options, *EXCLUSIVE)
+    from pipeline.build.flow_files import write_flow
+    from pipeline.flow import FlowMaker
+
+    write_flow(inputs, out, FlowMaker(**options), stills=stills, raw=options["raw"], seed=options["seed"])
 
 
 @main.command()

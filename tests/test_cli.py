@@ -15,6 +15,7 @@ COMMANDS = [
     "build",
     "mix",
     "select",
+    "flow",
     "copy",
     "verify",
     "inspect",

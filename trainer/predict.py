@@ -29,8 +29,8 @@ def main(source: Path, out: Path, soft: bool, **options: Any) -> None:
     refuse_used(out)
 
     # Imported late, so that --help does not wait for torch.
+    from pipeline.flow.inputs import open_input
     from trainer.inference import Segmenter
-    from trainer.inference.inputs import open_input
     from trainer.inference.output import write_predictions
     from trainer.runtime.memory import explain_out_of_memory
 

@@ -10,6 +10,7 @@ from pipeline.build.distribute import fill_shards
 from pipeline.build.fill import ShardJob
 from pipeline.build.options import SHARD_SIZES, BuildOptions
 from pipeline.build.plan import describe_videos, files_of, hash_inputs, plan_shards, shard_fingerprint
+from pipeline.build.reuse import earlier_estimates, estimate_keys
 from pipeline.build.video_files import add_video_files
 from pipeline.common.console import note
 from pipeline.common.errors import UserError, some_of
@@ -75,18 +76,12 @@ def build_dataset(
                 if not at.fault
             )
             output.refuse_losses(name, planned, describe_videos(inventory, hashes))
-        jobs = []
+        jobs, keys = [], estimate_keys(inventory.items, method, hashes)
         for number, items in enumerate(plan_shards(dataset.kind, inventory.items, shard_size)):
             slot = output.slot(name, number, shard_fingerprint(number, items, origin, method, hashes))
-            jobs.append(
-                ShardJob(
-                    slot,
-                    items,
-                    method,
-                    options.seed,
-                    {file: stamps[file] for item in items for file in files_of(item, method)},
-                )
-            )
+            own_stamps = {file: stamps[file] for item in items for file in files_of(item, method)}
+            own_keys = {item.source: keys[item.source] for item in items} if keys else {}
+            jobs.append(ShardJob(slot, items, method, options.seed, own_stamps, own_keys))
         shards = _finish(name, jobs, output, options)
         _check_contents(shards, options)
 
@@ -130,6 +125,8 @@ def _check_files(inventory: Inventory, options: BuildOptions) -> None:
             else item
             for item in inventory.items
         ]
+    if inventory.unlabelled:
+        note(f"Stills left out, as they have nothing of a chosen class: {inventory.unlabelled:,}.")
     if inventory.unused:
         note(f"Left out, as masks with no image or videos with no masks: {some_of(inventory.unused, 10)}.")
     # What the names alone show is said now, not after hours of work.
@@ -164,6 +161,12 @@ def _finish(name: str, jobs: list[ShardJob], output: OutputFolder, options: Buil
     samples = sum(len(job.items) for job in jobs)
     note(f"{name}: {samples:,} samples; {len(missing)} of {len(jobs)} shards to build.")
     output.refuse_if_in_use(job.slot for job in missing)
+    if missing and missing[0].keys and (earlier := earlier_estimates(output.folder, output.parts)):
+        missing = [
+            replace(job, earlier={source: earlier[key] for source, key in job.keys.items() if key in earlier})
+            for job in missing
+        ]
+        note(f"Samples that need the model: {sum(len(job.items) - len(job.earlier) for job in missing):,}.")
     filled = iter(fill_shards(missing, options) if missing else [])
     return [shard or next(filled) for shard in finished]
 

@@ -42,7 +42,7 @@ def encode_flow(flow: Flow, size: tuple[int, int]) -> tuple[dict[str, bytes], di
     match flow:
         case SyntheticFlow(depth, params):
             return {DEPTH: png(depth), FLOW: jpeg(depth, synthetic_colours(depth, params))}, asdict(params)
-        case OpticalFlow(pixels, peak, step):
+        case OpticalFlow(pixels, peak, step, _):
             return {FLOW: jpeg(pixels)}, {"peak": peak, "step": step}
         case _:
             return {FLOW: upright_jpeg(flow.resized(size))}, {"peak": None, "step": None}

@@ -1,25 +1,29 @@
 """Fills one shard. This is a build's unit of work, and it knows nothing of Dask."""
 
 import hashlib
+import heapq
+import io
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from pipeline.build.encoding import encode_flow, png, upright_jpeg
 from pipeline.build.plan import Stamp, stamp_of
+from pipeline.build.reuse import Earlier, Reused, read_reused
 from pipeline.common.errors import UserError, some_of
 from pipeline.common.threads import in_threads
 from pipeline.estimators.protocols import ModelSource
-from pipeline.flow.frames import Flow, InputFrame, Neighbours
+from pipeline.flow.frames import Flow, InputFrame, Neighbours, SyntheticFlow
 from pipeline.flow.methods import FlowMethod
 from pipeline.motion import MotionParams
-from pipeline.shardset.schema import IMAGE, MASK, SampleInfo, Shard, Skipped
+from pipeline.shardset.schema import DEPTH, IMAGE, MASK, SampleInfo, Shard, Skipped
 from pipeline.shardset.writer import EncodedSample, ShardSlot, write_shard
 from pipeline.sources.folders import VIDEO_FILES, portable
 from pipeline.sources.items import Item
@@ -39,6 +43,8 @@ class ShardJob:
     method: FlowMethod
     seed: int
     stamps: dict[Path, Stamp]  # of its files, when they were hashed for its fingerprint
+    keys: dict[str, str]  # of each sample's model output, by source
+    earlier: dict[str, Earlier] = field(default_factory=dict)  # those that the complete set holds, likewise
 
 
 class _Decoded(NamedTuple):
@@ -59,22 +65,29 @@ def _samples(
     each: Callable[..., Iterator[Any]] = map if device == "cpu" else in_threads
     faults: list[Skipped] = []
 
-    def usable() -> Iterator[tuple[_Decoded, Any]]:
-        for outcome in each(lambda item: _decode(item, job), job.items):
+    reused = read_reused(job.slot.folder, job.earlier)
+
+    def usable(items: list[Item]) -> Iterator[tuple[_Decoded, Any]]:
+        for outcome in each(lambda item: _decode(item, job, reused.get(item.source)), items):
             if isinstance(outcome, Skipped):
                 faults.append(outcome)
             else:
                 yield outcome
 
-    with _LOADING:
-        model = job.method.model and _load_once(job.method.model, device)
+    streams = [usable([item for item in job.items if item.source in reused])]
+    if new := [item for item in job.items if item.source not in reused]:
+        with _LOADING:
+            model = job.method.model and _load_once(job.method.model, device)
+        streams.append(job.method.estimate(model, usable(new), device))
+    places = {item.source: place for place, item in enumerate(job.items)}
+    in_order = heapq.merge(*streams, key=lambda result: places[result[0].item.source])
     reported, since = 0, time.monotonic()
-    for done, sample in enumerate(each(_encode, job.method.estimate(model, usable(), device)), 1):
+    for done, sample in enumerate(each(partial(_encode, job), in_order), 1):
         yield sample
         if time.monotonic() - since > _REPORT_SECONDS:
             on_progress(done - reported)
             reported, since = done, time.monotonic()
-    yield from faults
+    yield from sorted(faults, key=lambda fault: places[fault.source])
     if changed := [file for file, stamp in job.stamps.items() if stamp_of(file) != stamp]:
         raise UserError(f"These files changed during the build: {some_of(changed)}. Run it again.")
     on_progress(len(job.items) - reported)
@@ -85,15 +98,20 @@ def _load_once(source: ModelSource[Any], device: str) -> Any:
     return source.load(device)
 
 
-def _decode(item: Item, job: ShardJob) -> tuple[_Decoded, Any] | Skipped:
+def _decode(item: Item, job: ShardJob, reused: Reused | None) -> tuple[_Decoded, Any] | Skipped:
     try:
         if item.fault:
             raise item.fault
         image = item.read(item.image)
         decoded = _Decoded(item, image, item.label.mask(image) if item.label else None)
-        frame = InputFrame(
-            item.name, image.rgb(), image, item.companion, MotionParams.for_source(job.seed, item.source)
-        )
+        params = MotionParams.for_source(job.seed, item.source)
+        if reused and reused.member == DEPTH:  # coloured again, since a renamed still has other motion
+            return decoded, SyntheticFlow(
+                np.asarray(Image.open(io.BytesIO(reused.data), formats=["PNG"])), params
+            )
+        if reused:
+            return decoded, reused
+        frame = InputFrame(item.name, image.rgb(), image, item.companion, params)
         return decoded, job.method.prepare(frame, _neighbours(item))
     except BadFile as fault:
         return _skipped(item, fault)
@@ -117,9 +135,12 @@ def _skipped(item: Item, fault: BadFile) -> Skipped:
     return Skipped(source=item.source, reason=f"its {role} {portable(fault.path.name)} {fault.reason}")
 
 
-def _encode(estimated: tuple[_Decoded, Flow]) -> EncodedSample:
+def _encode(job: ShardJob, estimated: tuple[_Decoded, Flow | Reused]) -> EncodedSample:
     (item, image, mask), flow = estimated
-    pictures, motion = encode_flow(flow, image.image.size)
+    if isinstance(flow, Reused):
+        pictures, motion = {flow.member: flow.data}, flow.motion
+    else:
+        pictures, motion = encode_flow(flow, image.image.size)
     pictures[IMAGE] = upright_jpeg(image)
     if mask is not None:
         pictures[MASK] = png(mask * np.uint8(255))
@@ -139,4 +160,5 @@ def _encode(estimated: tuple[_Decoded, Flow]) -> EncodedSample:
         content,
         empty_mask=mask is not None and not mask.any(),
         full_mask=mask is not None and bool(mask.all()),
+        estimate=job.keys.get(item.source),
     )

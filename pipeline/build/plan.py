@@ -81,7 +81,11 @@ def files_of(item: Item, method: FlowMethod) -> list[Path]:
     for_flow = (
         [path for _, path in item.neighbours] if isinstance(method, EstimatedFlow) else [item.companion]
     )
-    return [item.image, *filter(None, [item.label.path if item.label else None, item.sized_like, *for_flow])]
+    return [
+        item.image,
+        *(item.label.files if item.label else ()),
+        *filter(None, [item.sized_like, *for_flow]),
+    ]
 
 
 def stamp_of(file: Path) -> Stamp:

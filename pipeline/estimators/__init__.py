@@ -10,6 +10,7 @@ from pipeline.estimators.depth_folder import DepthFolder, locate_depth_model
 from pipeline.estimators.dis import Dis
 from pipeline.estimators.onnx_depth import OnnxDepth
 from pipeline.estimators.protocols import DepthModel, FlowModel, ModelSource
+from pipeline.estimators.ptlflow_model import PtlflowModel
 from pipeline.estimators.raft import Raft
 from pipeline.estimators.transformers_depth import TransformersDepth
 
@@ -23,7 +24,7 @@ DEPTH_RUNTIMES: dict[str, type[DepthFolder]] = {
     ".onnx": OnnxDepth,
 }
 
-# Each takes the value of `--flow-weights`.
+# Each takes the value of `--flow-weights`. Any other name is one of ptlflow's.
 FLOW_MODELS: dict[str, Callable[[str | None], ModelSource[FlowModel]]] = {
     "raft": partial(Raft.locate, "raft", "sintel"),
     "raft-small": partial(Raft.locate, "raft-small", "things"),
@@ -38,4 +39,5 @@ def depth_model(name_or_folder: str | None, kind: str | None = None) -> ModelSou
 
 def flow_model(name: str | None, weights: str | None) -> ModelSource[FlowModel]:
     """Finds a flow model's weights, and downloads them if need be. None is the default."""
-    return FLOW_MODELS[name or DEFAULT_FLOW_MODEL](weights)
+    name = (name or DEFAULT_FLOW_MODEL).lower().replace("_", "-")
+    return FLOW_MODELS[name](weights) if name in FLOW_MODELS else PtlflowModel.locate(name, None, weights)

@@ -1,5 +1,6 @@
-"""RAFT and RAFT-small, through ptlflow."""
+"""ptlflow's architectures and weights, and RAFT on them."""
 
+import difflib
 import io
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ ITERATIONS = 12
 
 
 @dataclass(frozen=True)
-class Raft:
-    """A `ModelSource` of flow: a RAFT architecture with one file of weights."""
+class PtlflowWeights:
+    """One of ptlflow's architectures, with a file of its weights."""
 
     name: str
     file: Path
@@ -28,13 +29,16 @@ class Raft:
     uses_gpu: bool = True
 
     @classmethod
-    def locate(cls, name: str, default_weights: str, weights: str | None) -> Self:
+    def locate(cls, name: str, default_weights: str | None, weights: str | None) -> Self:
         """Finds the weights: a file, or one of ptlflow's checkpoints by name."""
         import_opencv()
+        if default_weights is None:
+            released = getattr(architecture_of(name), "pretrained_checkpoints", {})
+            default_weights = next((each for each in ("sintel", "things", *released) if each in released), "")
         weights = weights or default_weights
         if (file := Path(weights).expanduser()).is_file():
             return cls(name, file.absolute(), sha256_of(file), released_as=None)
-        released = architecture_of(name).pretrained_checkpoints
+        released = getattr(architecture_of(name), "pretrained_checkpoints", {})
         if weights not in released:
             raise UserError(
                 f"There is no file {weights}. Give --flow-weights a file or one of: {', '.join(released)}."
@@ -43,25 +47,29 @@ class Raft:
         return cls(name, file, sha256_of(file), released_as=weights)
 
     def record(self) -> Estimator:
-        return Estimator(
-            kind="flow",
-            name=self.name,
-            weights=self.released_as,
-            sha256=self.sha256,
-            settings={"iterations": ITERATIONS},
-        )
+        return Estimator(kind="flow", name=self.name, weights=self.released_as, sha256=self.sha256)
 
     def memory(self, pixels: int) -> int:
         correlation = 4 * (pixels // 64) ** 2
         return GB + 1000 * pixels + 4 * correlation // 3  # the volume and its pyramid
 
+    def load_into(self, model: Any) -> Any:
+        """Gives a new model of this architecture all its weights, and returns it."""
+        tensors = {name.removeprefix("module."): tensor for name, tensor in read_tensors(self.file).items()}
+        load_strictly(model, tensors, f"{self.file} does not hold {self.name}: check --flow-model")
+        return model
+
+
+class Raft(PtlflowWeights):
+    """A `ModelSource` of flow: RAFT or RAFT-small, by our own quicker forward pass."""
+
+    def record(self) -> Estimator:
+        return super().record().model_copy(update={"settings": {"iterations": ITERATIONS}})
+
     def load(self, device: str) -> FlowModel:
         from pipeline.estimators.raft_inference import RaftInference
 
-        model = architecture_of(self.name)(iters=ITERATIONS)
-        tensors = {name.removeprefix("module."): tensor for name, tensor in read_tensors(self.file).items()}
-        load_strictly(model, tensors, f"{self.file} does not hold {self.name}: check --flow-model")
-        return RaftInference(model, device)
+        return RaftInference(self.load_into(architecture_of(self.name)(iters=ITERATIONS)), device)
 
 
 def architecture_of(name: str) -> Any:
@@ -70,7 +78,13 @@ def architecture_of(name: str) -> Any:
     # Its import reports and warns about models that we do not use.
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         import ptlflow
-    return ptlflow.get_model_reference(name.replace("-", "_"))
+    known = {each.replace("_", "-"): each for each in ptlflow.get_model_names()}
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 5, 0.5) or ["sea-raft-s", "neuflow2"]
+        raise UserError(
+            f"There is no flow model {name}. Give --flow-model dis, or one such as {', '.join(close)}."
+        )
+    return ptlflow.get_model_reference(known[name])
 
 
 def _download(url: str) -> Path:

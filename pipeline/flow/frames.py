@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline.estimators.protocols import Rgb
 from pipeline.estimators.sizes import shrink
-from pipeline.motion import MotionParams, synthetic_picture
+from pipeline.motion import MotionParams, synthesise, synthetic_picture
 from pipeline.sources.frame_order import ALONE
 from pipeline.sources.pictures import BadFile, Picture
 
@@ -71,6 +71,11 @@ class SyntheticFlow(NamedTuple):
     depth: NDArray[np.uint8]
     params: MotionParams
 
+    @property
+    def vectors(self) -> NDArray[np.float32]:
+        """The motion [H, W, 2] as (dx, dy), within -1 to 1."""
+        return synthesise(self.depth / 255, self.params).astype(np.float32)
+
     def rgb(self) -> Rgb:
         """Returns the flow picture [H, W, 3]."""
         return synthetic_picture(self.depth, self.params)
@@ -82,6 +87,7 @@ class OpticalFlow(NamedTuple):
     pixels: Rgb
     peak: float
     step: int
+    vectors: NDArray[np.float32] | None = None  # [H, W, 2] as (dx, dy) in pixels, if `raw` was asked for
 
     def rgb(self) -> Rgb:
         """Returns the flow picture [H, W, 3]."""

@@ -94,6 +94,7 @@ class EstimatedFlow(FlowMethod):
     """Optical flow to the first usable neighbour, at up to `max_side` pixels. A lone frame has no motion."""
 
     max_side: int | None = None
+    raw: bool = False
 
     def record(self) -> Estimator:
         record = super().record()
@@ -117,8 +118,8 @@ class EstimatedFlow(FlowMethod):
         from pipeline.flow.batched import flow_pictures
 
         pairs = (((tag, path, step), pair) for tag, (path, step, pair) in inputs)
-        for (tag, path, step), flow in flow_pictures(loaded, pairs, device):
-            yield tag, OpticalFlow(flow.checked(path), flow.scale, step)
+        for (tag, path, step), flow in flow_pictures(loaded, pairs, device, raw=self.raw):
+            yield tag, OpticalFlow(flow.checked(path), flow.scale, step, flow.vectors)
 
 
 @dataclass(frozen=True)
@@ -172,4 +173,4 @@ def choose_method(options: MotionOptions) -> FlowMethod:
     if options.motion == "depth":
         return EstimatedDepth(estimators.depth_model(options.depth_model, options.depth_kind))
     model = estimators.flow_model(options.flow_model, options.flow_weights)
-    return EstimatedFlow(model, options.flow_max_side or None)
+    return EstimatedFlow(model, options.flow_max_side or None, options.raw)

@@ -8,12 +8,10 @@ from click import Choice, IntRange, option
 
 from pipeline.common.cli import group_of, path
 from pipeline.common.console import note
-from pipeline.estimators import DEFAULT_DEPTH_MODEL, DEFAULT_FLOW_MODEL, FLOW_MODELS
+from pipeline.estimators import DEFAULT_DEPTH_MODEL, DEFAULT_FLOW_MODEL
 from pipeline.shardset.schema import Kind
 from pipeline.sources.maps import DepthKind
 from pipeline.sources.pictures import MadeOn
-
-__all__ = ["EXCLUSIVE", "FLOW_MODELS", "MotionOptions", "motion_options"]
 
 USER_FLOW_MAX_SIDE = 960
 EXCLUSIVE = ("--depth-model --depth-from", "--flow-model --flow-from")
@@ -37,6 +35,7 @@ class MotionOptions:
     flow_from: Path | None = None
     flow_max_side: int | None = None
     seed: int = 0
+    raw: bool = False  # keep optical flow's vectors beside its picture
 
     @property
     def chooses_motion(self) -> bool:
@@ -70,7 +69,12 @@ motion_options = group_of(
     option(
         "--depth-kind", type=Choice(get_args(DepthKind)), help="Whether near or far is greater in the depth."
     ),
-    option("--flow-model", type=Choice(list(FLOW_MODELS)), show_default=DEFAULT_FLOW_MODEL),
+    option(
+        "--flow-model",
+        metavar="NAME",
+        show_default=DEFAULT_FLOW_MODEL,
+        help="raft, raft-small, dis, or any of ptlflow's.",
+    ),
     option(
         "--flow-from", type=path, metavar="DIR", help="Flow pictures or vectors, named like their images."
     ),

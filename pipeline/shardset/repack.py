@@ -14,7 +14,7 @@ from pipeline.common.files import temporary_in, write_atomically
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import LocatedPart, ShardReader
 from pipeline.shardset.schema import MASK, Entry, Index, Shard, VideoPiece
-from pipeline.shardset.writer import ShardSlot, _name_by_hash
+from pipeline.shardset.writer import ShardSlot, name_by_hash
 
 Place = tuple[int, int]  # a shard's number in its part, and a sample's position in that shard
 
@@ -41,10 +41,10 @@ def repack(source: LocatedPart, places: Sequence[Place], slot: ShardSlot) -> Sha
                         extrema[picture_of(reader, entry, MASK).getextrema()] += 1
             stream.write(bytes(2 * tarfile.BLOCKSIZE))
             stream.write(bytes(-stream.tell() % tarfile.RECORDSIZE))
-        tar = _name_by_hash(temporary, slot, "tar")
+        tar = name_by_hash(temporary, slot, "tar")
     with temporary_in(slot.scratch) as temporary:
         temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
-        index = _name_by_hash(temporary, slot, "json")
+        index = name_by_hash(temporary, slot, "json")
 
     labelled = Counter(entry.video for entry in entries if MASK in entry.members)
     videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)

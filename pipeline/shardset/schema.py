@@ -259,6 +259,7 @@ class Entry(Record):
 
     key: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
     content: Sha256
+    estimate: str | None = None
     video: RelativePath | None = None
     frame: NonNegativeInt | None = None
     members: Object[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]

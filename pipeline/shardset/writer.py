@@ -31,6 +31,7 @@ class EncodedSample:
     content: str  # SHA-256 of the source image's file
     empty_mask: bool
     full_mask: bool = False
+    estimate: str | None = None  # the key of its model's output
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,20 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
                     writer.write({"__key__": key, name: data})
                 entries.append(
                     Entry(
-                        key=key, content=sample.content, video=info.video, frame=info.frame, members=members
+                        key=key,
+                        content=sample.content,
+                        video=info.video,
+                        frame=info.frame,
+                        members=members,
+                        estimate=sample.estimate,
                     )
                 )
                 empty_masks += sample.empty_mask
                 full_masks += sample.full_mask
-        tar = _name_by_hash(temporary, slot, "tar")
+        tar = name_by_hash(temporary, slot, "tar")
     with temporary_in(slot.scratch) as temporary:
         temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
-        index = _name_by_hash(temporary, slot, "json")
+        index = name_by_hash(temporary, slot, "json")
 
     labelled = Counter(entry.video for entry in entries if MASK in entry.members)
     videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)
@@ -98,7 +104,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
     return shard
 
 
-def _name_by_hash(temporary: Path, slot: ShardSlot, extension: str) -> File:
+def name_by_hash(temporary: Path, slot: ShardSlot, extension: str) -> File:
     sha256 = sha256_of(temporary)
     file = File(
         name=f"{slot.number:05d}-{sha256[:16]}.{extension}", size=temporary.stat().st_size, sha256=sha256

@@ -11,8 +11,8 @@ from pipeline.common.errors import UserError
 from pipeline.common.files import is_system_file
 from pipeline.sources.pictures import BadFile
 
-_LOSSY = {".jpg", ".jpeg", ".jfif", ".avif", ".heic", ".heif"}
-PICTURES = _LOSSY | {".png", ".webp", ".bmp", ".tif", ".tiff", ".apng", ".gif", ".ppm", ".pgm", ".pbm"}
+LOSSY = {".jpg", ".jpeg", ".jfif", ".avif", ".heic", ".heif"}
+PICTURES = LOSSY | {".png", ".webp", ".bmp", ".tif", ".tiff", ".apng", ".gif", ".ppm", ".pgm", ".pbm"}
 DEPTH_MAPS = PICTURES | {".npy", ".pfm"}
 FLOW_FILES = PICTURES | {".npy", ".flo"}
 _CONTAINERS = "mp4 m4v mov qt 3gp 3g2 mkv webm avi mpg mpeg vob mts m2ts ts wmv asf flv f4v ogv y4m"
@@ -70,7 +70,7 @@ class Folder:
 
 def one_of(twins: list[Path]) -> Path:
     """Chooses among files of one name. Old archives hold JPEG twins of their PNG masks, so lossless wins."""
-    files = [file for file in twins if file.suffix.lower() not in _LOSSY] or twins
+    files = [file for file in twins if file.suffix.lower() not in LOSSY] or twins
     if files[1:]:
         raise BadFile(files[0], f"has a twin with the extension {files[1].suffix}; remove one")
     return files[0]

@@ -54,6 +54,7 @@ class Inventory:
     items: list[Item] = field(default_factory=list)
     videos: dict[str, VideoSource] = field(default_factory=dict)
     video_files: list[VideoFile] = field(default_factory=list)
+    unlabelled: int = 0  # stills that their annotations give nothing of a chosen class
     unused: list[Path] = field(default_factory=list)  # masks with no image, twins, video files with no masks
 
 

@@ -1,16 +1,18 @@
-"""Lists a dataset's samples: pairs each image with its mask, and opens no file."""
+"""Lists a dataset's samples: pairs each image with its mask, and opens no picture."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import UserError, some_of
 from pipeline.sources import matching
-from pipeline.sources.folders import VIDEO_FILES, Files, Folder, one_of, portable
+from pipeline.sources.folders import PICTURES, VIDEO_FILES, Files, Folder, one_of, portable
 from pipeline.sources.frame_order import frame_places
 from pipeline.sources.items import Inventory, Item, VideoFile, VideoSource, frames_to_keep
-from pipeline.sources.labels import Label
+from pipeline.sources.labels import Annotations, Label
+from pipeline.sources.labels.finding import find_annotations, refuse_unread, split_folder, without_suffix
 from pipeline.sources.labels.mask_files import MaskFile
 from pipeline.sources.labels.options import Reading
 from pipeline.sources.manifest import Description
@@ -42,8 +44,15 @@ def take_inventory(
 def with_companions(items: Sequence[Item], folder: Folder, what: str) -> list[Item]:
     """Finds each item's file in a folder that mirrors the images folder, or else the dataset's root."""
 
+    is_one_video = len({item.video for item in items}) == 1
+
     def attach(item: Item) -> Item:
-        name = item.name if item.name in folder else item.source.removesuffix(item.image.suffix)
+        names = [item.name, item.source.removesuffix(item.image.suffix)]
+        if PurePosixPath(item.source).parent.suffix.lower() in VIDEO_FILES | PICTURES:
+            # Files made from a video file may count from 0 where its masks count from 1.
+            for prefix in [f"{item.video}/", *[""] * is_one_video]:
+                names = [f"{prefix}{item.frame:05d}"] if f"{prefix}00000" in folder else names
+        name = next((name for name in names if name in folder), names[0])
         try:
             if name not in folder:
                 raise BadFile(item.image, f"has no {what}")
@@ -70,13 +79,31 @@ class _Lister:
 
     def add_all(self, without: Collection[Path]) -> None:
         at, nested = self.location, self.location.video is None
-        if at.images.resolve() == at.masks.resolve():
-            raise UserError(f"{at.images} is given for both images and masks. Put them in two folders.")
+        if at.images.is_file():
+            refuse_unread(at.images)
         if at.images.is_file() and self.dataset.kind == "videos":
             self._add_video_file(at.images, portable(at.images.stem), Folder(at.masks).files)
             return
-        images = Folder(at.images, without=[at.masks, *without], nested=nested)
-        masks = Folder(at.masks, without=[at.images, *without], nested=nested)
+        beside = at.images.resolve() == at.masks.resolve()
+        images = Folder(at.images, without=without if beside else [at.masks, *without], nested=nested)
+        masks = (
+            copy(images)
+            if beside or at.masks.is_file()
+            else Folder(at.masks, without=[at.images, *without], nested=nested)
+        )
+        if beside:
+            images.files, masks.files = split_folder(images.files)
+        elif at.masks.is_file():
+            masks.files = {}
+        elif nested and images.files.keys().isdisjoint(masks.files):
+            masks.files = without_suffix(images.files, masks.files) or masks.files
+        if nested and images.files and images.files.keys().isdisjoint(masks.files):
+            if annotations := find_annotations(at.masks, images.files, self.dataset.reading):
+                self._add_annotated(images, annotations)
+                return
+            if beside:
+                self._add_cut_outs(images)
+                return
         if at.video is not None:
             self._add_frames(at.video, images.files, masks.files)
         elif self.dataset.kind == "videos":
@@ -84,6 +111,39 @@ class _Lister:
         else:
             _check_related(images, masks)
             self.inventory.items += self._pair_all("", images.files, masks.files)
+
+    def _add_annotated(self, images: Folder, annotations: Annotations) -> None:
+        def item(name: str) -> Item:
+            label, bare = annotations.labels.get(name), self._item(name, images.files[name])
+            return replace(bare, fault=label) if isinstance(label, BadFile) else replace(bare, label=label)
+
+        if not annotations.labels:
+            hint = f" It labels {annotations.unused[0]}, which is not there." if annotations.unused else ""
+            raise UserError(
+                f"{self.location.masks} has nothing of a chosen class for any image in {images.path}.{hint}"
+            )
+        self.inventory.unused += annotations.unused
+        if self.dataset.kind == "stills":
+            self.inventory.items += map(item, annotations.labels)
+            self.inventory.unlabelled += len(images.files) - len(annotations.labels)
+            return
+        for folder, frames in images.by_video().items():
+            if not annotations.labels.keys().isdisjoint(frames):
+                self._place(_video_name(images, folder), {name: item(name) for name in frames})
+            else:
+                self.inventory.unused.append(images.path / folder)
+
+    def _add_cut_outs(self, images: Folder) -> None:
+        """Each image's alpha is its mask."""
+        if all(files[0].suffix.lower() in (".jpg", ".jpeg") for files in images.files.values()):
+            refuse_unread(images.path)
+            raise UserError(
+                f"{images.path} is given for both images and masks, but holds no masks or labels."
+            )
+        own = Reading("alpha", drawn_on="stored")
+        self._add_annotated(
+            images, Annotations({name: MaskFile(files[0], own) for name, files in images.files.items()}, [])
+        )
 
     def _add_videos(self, images: Folder, masks: Folder, video_files: Files) -> None:
         frames_of, masks_of = images.by_video(), masks.by_video()
@@ -107,17 +167,20 @@ class _Lister:
             )
         for folder in self.location.videos or {**frames_of, **files_of, **masks_of}:
             if folder not in files_of:
-                video = portable(images.path.resolve().name) if folder == "." else folder
-                self._add_frames(video, frames_of.get(folder, {}), masks_of.get(folder, {}))
+                self._add_frames(
+                    _video_name(images, folder), frames_of.get(folder, {}), masks_of.get(folder, {})
+                )
             elif folder in masks_of:
                 self._add_video_file(one_of(files_of[folder]), folder, masks_of[folder])
             else:
                 self.inventory.unused += files_of[folder]
 
     def _add_frames(self, video: str, frames: Files, masks: Files) -> None:
-        pairs = self._pair_all(video, frames, masks)
-        if not pairs:
-            return
+        if pairs := self._pair_all(video, frames, masks):
+            self._place(video, dict(zip(frames, pairs, strict=True)))
+
+    def _place(self, video: str, frames: dict[str, Item]) -> None:
+        pairs = list(frames.values())
         if video in self.inventory.videos:
             raise UserError(
                 f"Two videos are called {video}, one of them in {self.location.images}. Rename one."
@@ -155,17 +218,21 @@ class _Lister:
             masks = matching.renumbered(images, masks, video, self.dataset.first_frame)
         return [self._pair(name, files, masks.get(name), reading) for name, files in images.items()]
 
-    def _pair(self, name: str, files: list[Path], masks: list[Path] | None, reading: Reading | None) -> Item:
+    def _item(self, name: str, files: list[Path]) -> Item:
         at, (image, *twins) = self.location, files
+        fault = (
+            BadFile(image, f"has a twin with the extension {twins[0].suffix}; remove one") if twins else None
+        )
         called = f"{at.video}/{name}" if at.video else name
-        item = Item(at.prefix + name + image.suffix, called, at.split, image, label=None)
+        return Item(at.prefix + name + image.suffix, called, at.split, image, label=None, fault=fault)
+
+    def _pair(self, name: str, files: list[Path], masks: list[Path] | None, reading: Reading | None) -> Item:
+        item = self._item(name, files)
         try:
-            if twins:
-                raise BadFile(image, f"has a twin with the extension {twins[0].suffix}; remove one")
-            if masks:
+            if masks and not item.fault:
                 return replace(item, label=self._label(masks, reading))
             if self.dataset.kind == "stills" or self.dataset.every_frame_labelled:
-                raise BadFile(image, "has no mask")
+                raise item.fault or BadFile(item.image, "has no mask")
         except BadFile as fault:
             return replace(item, fault=fault)
         return item
@@ -175,9 +242,14 @@ class _Lister:
         return MaskFile(one_of(twins), replace(reading, drawn_on=own.drawn_on) if reading else own)
 
 
+def _video_name(images: Folder, folder: str) -> str:
+    return portable(images.path.resolve().name) if folder == "." else folder
+
+
 def _check_related(images: Folder, masks: Folder, *, by_name: bool = True) -> None:
     for folder in (images, masks):
         if not folder.files:
+            refuse_unread(folder.path)
             raise UserError(
                 f"{folder.path} holds no pictures. Check the path. A video is a folder of frames, "
                 "or a file such as NAME.mp4 whose masks are in a folder NAME."
@@ -185,5 +257,6 @@ def _check_related(images: Folder, masks: Folder, *, by_name: bool = True) -> No
     if by_name and not any(name in masks for name in images.files):
         raise UserError(
             f"No mask in {masks.path} is named like an image in {images.path}: compare "
-            f"{next(iter(masks.files))} and {next(iter(images.files))}. Only the extensions may differ."
+            f"{next(iter(masks.files))} and {next(iter(images.files))}. "
+            "Only the extension, and one common suffix, may differ."
         )

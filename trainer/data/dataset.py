@@ -1,19 +1,21 @@
 """A shard set as a PyTorch dataset, for trainers other than ours."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import TypedDict
+from random import Random
+from typing import Any, Literal, NotRequired, TypedDict
 
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
 from pipeline.common.cli import DEFAULT_CACHE_GB
+from pipeline.motion import MotionParams, synthetic_picture
 from pipeline.shardset.reader import ShardSet
-from pipeline.shardset.schema import FLOW, IMAGE, MASK
+from pipeline.shardset.schema import DEPTH, FLOW, IMAGE, MASK
 from pipeline.shardset.storage.cache import Cache
 from trainer.data.decoding import decode, resize_picture
 from trainer.data.mixing import Weighted
@@ -29,13 +31,14 @@ class Sample(TypedDict):
     image: Tensor  # uint8 [3, H, W]
     flow: Tensor  # uint8 [3, H, W], the colour-wheel picture
     mask: Tensor  # uint8 [H, W], 0 or 1
+    depth: NotRequired[Tensor]  # uint8 [H, W], near being greater; 0 where the flow is not from depth
     part: str
     source: str
     video: str  # empty for a still
     frame: int  # 0 for a still
 
 
-class ShardDataset(Dataset[Sample]):
+class ShardDataset(Dataset[Any]):
     """The labelled samples of a set in a folder or at a URL, in stored order, checked as they are read."""
 
     def __init__(
@@ -43,11 +46,17 @@ class ShardDataset(Dataset[Sample]):
         location: str | Path,
         *,
         size: int | None = None,
+        depth: bool = False,
+        still_flow: Literal["stored", "fresh"] = "stored",
+        transform: Callable[[Sample], Any] | None = None,
         cache_dir: str | Path | None = None,
         cache_size: float = DEFAULT_CACHE_GB,
     ) -> None:
         shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
         self._parts, self._size = shard_set.parts, size
+        if still_flow not in ("stored", "fresh"):
+            raise ValueError(f"still_flow is 'stored' or 'fresh', not {still_flow!r}.")
+        self._depth, self._fresh, self._transform = depth, still_flow == "fresh", transform
         self._readers = [PartReader(located, window=_WINDOW) for located in shard_set.located]
         counts = {
             (part_number, number): shard.labelled
@@ -60,25 +69,37 @@ class ShardDataset(Dataset[Sample]):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, index: int) -> Any:
         index = range(len(self))[index]
         number = bisect_right(self._starts, index) - 1
         part, shard = self._shards[number]
         (stored,) = self._readers[part].clip(shard, index - self._starts[number], (0,))
-        members = (torch.atleast_3d(decode(*stored, member)) for member in (IMAGE, FLOW, MASK))
-        image, flow, mask = (
-            resize_picture(pixels, self._size) if self._size else pixels.permute(2, 0, 1)
-            for pixels in members
-        )
-        return Sample(
-            image=image,
-            flow=flow,
-            mask=(mask[0] > 127).to(torch.uint8),
+        pixels = {member: decode(*stored, member) for member in (IMAGE, MASK)}
+        fresh = self._fresh and stored.entry.video is None and DEPTH in stored.entry.members
+        if fresh or self._depth:
+            has_depth = DEPTH in stored.entry.members
+            pixels[DEPTH] = decode(*stored, DEPTH) if has_depth else torch.zeros_like(pixels[MASK])
+        if fresh:  # from torch's generator, which a DataLoader seeds anew for each worker and epoch
+            params = MotionParams.sample(Random(int(torch.randint(2**62, ()))))
+            pixels[FLOW] = torch.from_numpy(synthetic_picture(pixels[DEPTH].numpy(), params))
+        else:
+            pixels[FLOW] = decode(*stored, FLOW)
+        sized = {
+            member: resize_picture(each, self._size) if self._size else each.permute(2, 0, 1)
+            for member, each in zip(pixels, map(torch.atleast_3d, pixels.values()), strict=True)
+        }
+        sample = Sample(
+            image=sized[IMAGE],
+            flow=sized[FLOW],
+            mask=(sized[MASK][0] > 127).to(torch.uint8),
             part=self._parts[part].name,
             source=stored.shard.info(stored.entry).source,
             video=stored.entry.video or "",
             frame=stored.entry.frame or 0,
         )
+        if self._depth:
+            sample["depth"] = sized[DEPTH][0]
+        return self._transform(sample) if self._transform else sample
 
     def sampler(
         self, stop: int, *, start: int = 0, seed: int = 0, rank: int = 0, ranks: int = 1

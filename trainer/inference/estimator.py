@@ -5,7 +5,7 @@ from dataclasses import replace
 from pipeline.common.console import note
 from pipeline.common.errors import UserError
 from pipeline.flow.methods import FlowMethod, choose_method
-from pipeline.flow.options import FLOW_MODELS, MotionOptions
+from pipeline.flow.options import MotionOptions
 from pipeline.shardset.schema import Estimator
 from trainer.checkpoints.checkpoint import CheckpointConfig
 
@@ -33,8 +33,6 @@ def _defaulting_to(trained: Estimator, options: MotionOptions) -> MotionOptions:
         return replace(options, depth_model=options.depth_model or trained.name)
     if options.flow_model not in (None, trained.name):
         return options
-    if trained.name not in FLOW_MODELS:
-        raise UserError(f"The checkpoint had {trained}, which this release lacks. Give --flow-model.")
     weights = options.flow_weights or trained.weights
     if trained.sha256 and not weights:
         raise UserError(

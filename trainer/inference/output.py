@@ -13,8 +13,8 @@ from PIL import Image, ImageFilter
 from pipeline.common.console import progress_bar
 from pipeline.common.files import commit, temporary_in
 from pipeline.flow.frames import InputFrame
+from pipeline.flow.inputs import Input
 from pipeline.sources.labels.mask_values import Mask
-from trainer.inference.inputs import Input
 from trainer.inference.segment import Prediction
 
 _OVERLAY_SIDE = 1920

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from pipeline.common.errors import UserError
-from pipeline.flow.frames import InputFrame, with_neighbours
+from pipeline.flow.frames import InputFrame
+from pipeline.flow.maker import as_rgb, load_path, numbered, of_one_size
 from pipeline.flow.options import MotionOptions
-from pipeline.motion import MotionParams
 from pipeline.shardset.schema import Kind
-from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
-from pipeline.sources.photos import as_seen
-from pipeline.sources.pictures import upright
 from trainer.checkpoints.checkpoint import load_checkpoint
 from trainer.data.decoding import downscale_if_large
 from trainer.data.frames import Frame
@@ -44,12 +39,11 @@ class Segmenter:
 
     def video(self, frames: Iterable[ArrayLike | Image.Image]) -> Iterator[Prediction]:
         """Yields a prediction for each frame, in order. It reads only a few batches ahead."""
-        named = (InputFrame(f"{number:05d}", _as_rgb(frame)) for number, frame in enumerate(frames))
-        return (prediction for _, prediction in self.predict(named, "videos"))
+        return (prediction for _, prediction in self.predict(numbered(frames), "videos"))
 
     def image(self, image: ArrayLike | Image.Image) -> Prediction:
         """Returns the prediction for one still."""
-        ((_, prediction),) = self.predict([InputFrame("image", _as_rgb(image))], "stills")
+        ((_, prediction),) = self.predict([InputFrame("image", as_rgb(image))], "stills")
         return prediction
 
     def predict(
@@ -62,7 +56,7 @@ class Segmenter:
         waiting = deque[InputFrame]()
 
         def with_flow() -> Iterator[Frame]:
-            for number, (frame, flow) in enumerate(self._flow_paths[kind](_of_one_size(frames))):
+            for number, (frame, flow) in enumerate(self._flow_paths[kind](of_one_size(frames))):
                 waiting.append(frame)
                 image, picture = (
                     downscale_if_large(torch.tensor(rgb), self._runner.size) for rgb in (frame.rgb, flow)
@@ -79,49 +73,9 @@ class Segmenter:
         return ((waiting.popleft(), prediction) for _, prediction in segment(self._runner, with_flow()))
 
     def _load_flow_path(self, kind: Kind) -> _WithFlow:
-        options, device = self._options.applied_to(kind), str(self._runner.device)
-        given = options.flow_from or options.depth_from
+        options = self._options.applied_to(kind)
         saw_images = kind == "stills" and self._config.recipe.get("still_flow") == "image"
-        if saw_images and not (given or options.depth_model):
+        if saw_images and not (options.flow_from or options.depth_from or options.depth_model):
             return lambda frames: ((frame, frame.rgb) for frame in frames)
-        method = method_for(self._config, options)
-        model = method.model and method.model.load(device)
-        folder = Folder(Path(given), DEPTH_MAPS if options.depth_from else FLOW_FILES) if given else None
-        # One draw for every frame, so that masks do not flicker and a file's name changes nothing.
-        params = MotionParams.sample(Random(options.seed))
-
-        def prepared(frames: Iterable[InputFrame]) -> Iterator[tuple[InputFrame, Any]]:
-            for frame, neighbours in with_neighbours(frames):
-                frame.params, frame.companion = params, _file_for(frame, folder) if folder else None
-                yield frame, method.prepare(frame, neighbours)
-
-        return lambda frames: (
-            (frame, flow.rgb()) for frame, flow in method.estimate(model, prepared(frames), device)
-        )
-
-
-def _file_for(frame: InputFrame, folder: Folder) -> Path:
-    if frame.name not in folder:
-        raise UserError(
-            f"{folder.path} has no file named {frame.name}. Give the folder of this video's own files."
-        )
-    return folder.find(frame.name)
-
-
-def _as_rgb(frame: ArrayLike | Image.Image) -> NDArray[np.uint8]:
-    # A copy, because a reader may fill one buffer again and again.
-    rgb = np.array(as_seen(upright(frame), Path("The image")) if isinstance(frame, Image.Image) else frame)
-    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
-        raise ValueError(f"A frame is a PIL image or uint8 RGB [H, W, 3], not {rgb.dtype} {list(rgb.shape)}.")
-    return rgb
-
-
-def _of_one_size(frames: Iterable[InputFrame]) -> Iterator[InputFrame]:
-    first = None
-    for frame in frames:
-        size = "{1}x{0}".format(*frame.rgb.shape)
-        if (first := first or size) != size:
-            raise UserError(
-                f"Frame {frame.name} is {size}, and the first is {first}. Give one video at a time."
-            )
-        yield frame
+        path = load_path(method_for(self._config, options), options, str(self._runner.device))
+        return lambda frames: ((frame, flow.rgb()) for frame, flow in path(frames))

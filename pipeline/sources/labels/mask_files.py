@@ -36,6 +36,10 @@ class MaskFile(NamedTuple):
     reading: Reading
 
     @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    @property
     def settings(self) -> object:
         return self.reading.encoding, self.reading.above
 

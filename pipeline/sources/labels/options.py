@@ -18,7 +18,7 @@ class Reading:
 
     encoding: Encoding = "auto"
     above: float | None = None  # a threshold other than a half, as a share of full scale
-    object: tuple[str, ...] = ()  # ids, grey levels or #rrggbb colours
+    object: tuple[str, ...] = ()  # ids, grey levels, #rrggbb colours or class names
     background: tuple[str, ...] = ()
     drawn_on: MadeOn | None = None
 
@@ -37,7 +37,7 @@ reading_options = group_of(
         "--object",
         type=_parse_list,
         metavar="LIST",
-        help="Its ids, grey levels or #rrggbb colours, with commas.",
+        help="Its ids, grey levels, #rrggbb colours or classes.",
     ),
     option("--background", type=_parse_list, metavar="LIST", help="Likewise; all else is the object."),
 )

@@ -202,5 +202,5 @@ def test_wrong_folders_are_explained(stills):
     pipeline(*own_folders("stills", Path("nowhere"))).refused("no folder nowhere/images")
     build_stills(stills, "--masks", stills / "images").refused("both images and masks")
     shutil.rmtree(stills / "masks")
-    save(box(), stills / "masks/000_mask.png")
-    build_stills(stills).refused("compare 000_mask and 000")
+    save(box(), stills / "masks/mask_000.png")
+    build_stills(stills).refused("compare mask_000 and 000")

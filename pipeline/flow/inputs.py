@@ -1,4 +1,4 @@
-"""Opens what a user asks to segment: a video file, a folder of frames, or one image."""
+"""Opens unlabelled input: a video file, a folder of frames, or one image."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -35,14 +35,14 @@ def open_input(path: Path) -> Input:
                     f"{first} has a twin {twins[0].name}, perhaps its mask. Give a folder of frames alone."
                 )
         frames = (
-            _read(name, files[name][0], place) for name, place in frame_places(list(files), path).items()
+            read_frame(name, files[name][0], place) for name, place in frame_places(list(files), path).items()
         )
         return Input("videos" if len(files) > 1 else "stills", frames, len(files))
     if not path.exists():
         raise UserError(f"There is no file or folder {path}. Check the path.")
     count, rate = timing_of(path)
     if count == 1 and path.suffix.lower() in PICTURES:
-        return Input("stills", [_read(portable(path.stem), path, 0)], 1)
+        return Input("stills", [read_frame(portable(path.stem), path, 0)], 1)
     frames = (
         InputFrame(f"{number:05d}", frame.rgb(), seconds=frame.seconds, pixel_shape=frame.pixel_shape)
         for number, frame in enumerate(decode_video(path))
@@ -50,6 +50,7 @@ def open_input(path: Path) -> Input:
     return Input("videos", frames, count, rate)
 
 
-def _read(name: str, file: Path, place: int) -> InputFrame:
+def read_frame(name: str, file: Path, place: int | None = None) -> InputFrame:
+    """Decodes a picture file as a still or as a frame."""
     picture = read_photo(file)
     return InputFrame(name, picture.rgb(), picture, place=place)

@@ -1,0 +1,56 @@
+"""Only new or changed samples reach the model, and the set equals a clean build."""
+
+import pytest
+
+from commands import build_videos, own_folders, pipeline
+from datasets_on_disk import box, flip_a_byte, hashes_under, save, texture, write_still, write_videos
+from pipeline.flow import batched
+
+
+@pytest.fixture
+def estimated(monkeypatch):
+    """The inputs that reach a model."""
+    seen, run = [], batched._run
+
+    def counting(estimate, inputs, *rest):
+        return run(estimate, (seen.append(each) or each for each in inputs), *rest)
+
+    monkeypatch.setattr(batched, "_run", counting)
+    return seen
+
+
+def test_only_new_stills_reach_the_depth_model(stills, shared, estimated, tmp_path):
+    command = [
+        *own_folders("stills", stills),
+        "--depth-model",
+        shared / "models/depth-small",
+        "--shard-size",
+        3,
+    ]
+    pipeline(*command, "--out", "set").succeeded()
+    write_still(stills, "new", 30)
+    save(box(9), stills / "masks/002.png")
+    for file in list(stills.glob("*/001.*")):
+        file.rename(file.with_stem("renamed"))
+    estimated.clear()
+    pipeline(*command, "--out", "set").succeeded("need the model: 1.")
+    assert len(estimated) == 1
+    pipeline(*command, "--out", "clean").succeeded()
+    assert hashes_under("set") == hashes_under("clean")
+
+    flip_a_byte(next(tmp_path.glob("set/*/00000-*.tar")), 600)  # in its first depth map
+    estimated.clear()
+    pipeline(*command, "--out", "set").succeeded()
+    assert len(estimated) == 1
+    assert hashes_under("set") == hashes_under("clean")
+
+
+def test_only_a_changed_frame_its_neighbours_and_a_new_video_reach_the_flow_model(tmp_path, estimated):
+    build_videos(write_videos(tmp_path, {"walk": 8})).succeeded()
+    save(texture(0), tmp_path / "images/walk/00004.jpg")
+    write_videos(tmp_path, {"amble": 2}, seed=7)
+    estimated.clear()
+    build_videos(tmp_path).succeeded()
+    assert len(estimated) == 3 + 2
+    build_videos(tmp_path, out="clean").succeeded()
+    assert hashes_under("set") == hashes_under("clean")
