@@ -35,12 +35,17 @@ def colour_wheel(flow: Any, xp: Any = np) -> Any:
     peak = saturation.max()
     saturation = saturation / xp.where(peak > 0, peak, 1)
     place = (xp.arctan2(-y, -x) / np.pi + 1) / 2 * (len(_HUES) - 1)
-    step = xp.asarray(place, dtype=xp.int32)
-    place = place - step
-    channels = [
-        xp.asarray(255 - saturation * (ink[step] + place * change[step]), dtype=xp.uint8)
-        for ink, change in _inks(xp, flow.dtype, flow.device)
-    ]
+    step = xp.asarray(place, dtype=xp.int64)
+    place = place - xp.floor(place)
+    channels = []
+    for ink, change in _inks(xp, flow.dtype, flow.device):
+        level = change[step]  # in place from here: at 4K each temporary is 33 MB, and the heap keeps it
+        level *= place
+        level += ink[step]
+        level *= saturation
+        level *= -1
+        level += 255
+        channels.append(xp.asarray(level, dtype=xp.uint8))
     return xp.stack(channels, -1)
 
 

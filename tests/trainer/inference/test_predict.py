@@ -212,7 +212,9 @@ def peak_memory(*arguments):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_memory_does_not_grow_with_a_videos_length_and_4k_is_bounded(run):
+def test_memory_does_not_grow_with_a_videos_length_and_4k_is_bounded(run, monkeypatch):
+    # What glibc's heap keeps of freed 4K arrays varies by hundreds of MB between runs.
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", str(2**23))
     peaks = {}
     for name, count, size in (
         ("short", 100, (192, 128)),
