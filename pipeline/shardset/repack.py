@@ -10,11 +10,11 @@ from itertools import groupby
 from operator import itemgetter
 from typing import BinaryIO
 
-from pipeline.common.files import temporary_in, write_atomically
+from pipeline.common.files import temporary_in
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import LocatedPart, ShardReader
-from pipeline.shardset.schema import MASK, Entry, Index, Shard, VideoPiece
-from pipeline.shardset.writer import ShardSlot, name_by_hash
+from pipeline.shardset.schema import MASK, Entry, Shard
+from pipeline.shardset.writer import ShardSlot, finish_shard
 
 Place = tuple[int, int]  # a shard's number in its part, and a sample's position in that shard
 
@@ -41,26 +41,7 @@ def repack(source: LocatedPart, places: Sequence[Place], slot: ShardSlot) -> Sha
                         extrema[picture_of(reader, entry, MASK).getextrema()] += 1
             stream.write(bytes(2 * tarfile.BLOCKSIZE))
             stream.write(bytes(-stream.tell() % tarfile.RECORDSIZE))
-        tar = name_by_hash(temporary, slot, "tar")
-    with temporary_in(slot.scratch) as temporary:
-        temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
-        index = name_by_hash(temporary, slot, "json")
-
-    labelled = Counter(entry.video for entry in entries if MASK in entry.members)
-    videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)
-    shard = Shard(
-        tar=tar,
-        index=index,
-        fingerprint=slot.fingerprint,
-        samples=len(entries),
-        labelled=labelled.total(),
-        empty_masks=extrema[0, 0],
-        full_masks=extrema[255, 255],
-        videos=[VideoPiece(name=video, labelled=labelled[video]) for video in videos],
-        skipped=[],
-    )
-    write_atomically(slot.receipt, shard.model_dump_json().encode(), slot.scratch)
-    return shard
+        return finish_shard(slot, temporary, entries, extrema[0, 0], extrema[255, 255], [])
 
 
 def _append(stream: BinaryIO, at: int, entry: Entry, members: Mapping[str, bytes]) -> tuple[Entry, int]:

@@ -82,10 +82,22 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
                 )
                 empty_masks += sample.empty_mask
                 full_masks += sample.full_mask
-        tar = name_by_hash(temporary, slot, "tar")
+        return finish_shard(slot, temporary, entries, empty_masks, full_masks, skipped)
+
+
+def finish_shard(
+    slot: ShardSlot,
+    written: Path,
+    entries: list[Entry],
+    empty_masks: int,
+    full_masks: int,
+    skipped: list[Skipped],
+) -> Shard:
+    """Names a written tar, adds its index and receipt, and returns the shard's record."""
+    tar = _name_by_hash(written, slot, "tar")
     with temporary_in(slot.scratch) as temporary:
         temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
-        index = name_by_hash(temporary, slot, "json")
+        index = _name_by_hash(temporary, slot, "json")
 
     labelled = Counter(entry.video for entry in entries if MASK in entry.members)
     videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)
@@ -104,7 +116,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
     return shard
 
 
-def name_by_hash(temporary: Path, slot: ShardSlot, extension: str) -> File:
+def _name_by_hash(temporary: Path, slot: ShardSlot, extension: str) -> File:
     sha256 = sha256_of(temporary)
     file = File(
         name=f"{slot.number:05d}-{sha256[:16]}.{extension}", size=temporary.stat().st_size, sha256=sha256

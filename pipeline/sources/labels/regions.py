@@ -33,7 +33,8 @@ Segmentation = list[list[float]] | Rle
 def read_json(path: Path, kind: type[T], what: str) -> T:
     """Parses a file as this type, or raises `BadFile`."""
     try:
-        return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=kind)
+        # Not strict: exporters write a width of 640 as 640.0 or "640" too.
+        return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=kind, strict=False)
     except OSError as error:
         raise BadFile(path, f"cannot be read ({error.strerror})") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
