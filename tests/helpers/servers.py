@@ -34,10 +34,10 @@ def serve(files):
             self.end_headers()
 
         def do_GET(self):
+            body = files.get(self.path)  # first, since a test may add the file as soon as it has the 404
             self.do_HEAD()
-            if self.path in files:
+            if body is not None:
                 downloaded.append(self.path)
-                body = files[self.path]
                 self.wfile.write(body[: len(body) // 2] if isinstance(body, Cut) else body)
 
         def log_message(self, *_):
