@@ -3,32 +3,24 @@
 import base64
 import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
+
+from servers import Loopback
 
 REPOSITORY = "datasets/team/set"
 
 
-class Hub(ThreadingHTTPServer):
+class Hub(Loopback):
     """Tars go by LFS. `refusal(n)` is the status that the nth attempt at a commit gets, if any."""
 
     request_queue_size = 64
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.files, self.blobs = {".gitattributes": b"*.tar filter=lfs\n"}, {}
         self.commits, self.uploads, self.downloads = [], [], []
         self.attempts, self.refusal, self.ignores = 0, lambda nth: None, lambda path: False
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def describe(self, path):
         if path not in self.files:

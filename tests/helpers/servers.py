@@ -16,6 +16,22 @@ class Forbidden(bytes):
     """A body that is refused with a 403."""
 
 
+class Loopback(ThreadingHTTPServer):
+    """Serves on a free port for the length of a `with` block."""
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
 @contextmanager
 def serve(files):
     """Serves bytes by path. Yields its address, and the list of the paths that were downloaded."""
@@ -43,30 +59,18 @@ def serve(files):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", downloaded
-        finally:
-            server.shutdown()
+    with Loopback(Handler) as server:
+        yield server.url, downloaded
 
 
-class Archives(ThreadingHTTPServer):
+class Archives(Loopback):
     """Serves bytes by path, with ranges. `most(path)` is how many it sends before the connection drops."""
 
     def __init__(self, files):
-        super().__init__(("127.0.0.1", 0), _ArchiveHandler)
-        self.files, self.url = files, f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_ArchiveHandler)
+        self.files = files
         self.ranges, self.etags, self.most = True, True, lambda path: None
         self.requests = []  # (path, first byte sent)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _ArchiveHandler(BaseHTTPRequestHandler):

@@ -6,28 +6,21 @@ import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from commands import running
+from servers import Loopback
 
 
-class Site(ThreadingHTTPServer):
+class Site(Loopback):
     """Serves a folder. `fault(name, nth request for it)` gives an HTTP status, or a word of `_Handler`'s."""
 
     def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}/sets/mixed"
+        super().__init__(_Handler)
+        self.folder, self.url = folder, f"{self.url}/sets/mixed"
         self.ranges, self.login, self.query = True, None, ""
         self.fault = lambda name, nth: None
         self.requests = []  # (name, bytes asked for)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def tars(self):
         return [name for name, _ in self.requests if name.endswith(".tar")]
