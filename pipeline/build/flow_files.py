@@ -42,25 +42,26 @@ def write_flow(
         raise UserError(
             f"Several inputs are called {some_of([name for name, _ in twice])}. Give them one at a time."
         )
+    still_jobs, video_jobs = [job for job in jobs if job.is_still], [job for job in jobs if not job.is_still]
     faults: list[BadFile] = []
 
     def photos() -> Iterator[InputFrame]:
-        for job in filter(lambda job: job.is_still, jobs):
+        for job in still_jobs:
             try:
                 params = MotionParams.for_source(seed, job.name + job.path.suffix)  # as in a build
                 yield replace(read_frame(job.name, job.path), params=params)
             except BadFile as fault:
                 faults.append(fault)
 
-    with progress_bar(len(jobs) if all(job.is_still for job in jobs) else None, "frame") as bar:
+    with progress_bar(None if video_jobs else len(jobs), "frame") as bar:
 
         def write(results: Iterable[tuple[InputFrame, Flow]]) -> None:
             for _ in in_threads(partial(_write, out, raw), results):
                 bar.update()
 
-        if any(job.is_still for job in jobs):
+        if still_jobs:
             write(maker.run(photos(), "stills"))
-        for job in filter(lambda job: not job.is_still, jobs):
+        for job in video_jobs:
             try:
                 frames = (
                     replace(frame, name=str(Path(job.name, frame.name)))

@@ -70,7 +70,8 @@ def without_suffix(images: Collection[str], masks: Files) -> Files:
         for at in re.finditer(r"[_.\- ](?=[A-Za-z][^/]*$)", name)
         if name[: at.start()] in images and (tail := name[at.start() :])
     )
-    common = [tail for tail, count in tails.most_common() if 2 * count > tails.most_common(1)[0][1]]
+    ranked = tails.most_common()
+    common = [tail for tail, count in ranked if 2 * count > ranked[0][1]]
     if common[1:]:
         raise UserError(
             f"Pictures end in both {common[0]} and {common[1]}. Give --masks a folder of one kind."
