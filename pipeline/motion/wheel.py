@@ -4,8 +4,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 # The corners of the wheel, each with the number of steps to the next.
 _CORNERS = [
@@ -25,15 +23,17 @@ _HUES = np.array(
 )
 
 
-def colour_wheel(flow: Any, xp: Any = np) -> Any:
+def colour_wheel(flow: Any, xp: Any = np, *, scaled: bool = False) -> Any:
     """Colours a flow field [..., 2] as uint8 RGB [..., 3]: hue is direction, and saturation is length.
 
+    The longest vector is fully saturated, unless the field is `scaled` to lengths of at most 1 already.
     With `xp=torch` it takes and gives tensors, on any device, and never waits for that device.
     """
     x, y = flow[..., 0], flow[..., 1]
     saturation = xp.hypot(x, y)
-    peak = saturation.max()
-    saturation = saturation / xp.where(peak > 0, peak, 1)
+    if not scaled:
+        peak = saturation.max()
+        saturation = saturation / xp.where(peak > 0, peak, 1)
     place = (xp.arctan2(-y, -x) / np.pi + 1) / 2 * (len(_HUES) - 1)
     step = xp.asarray(place, dtype=xp.int64)
     place = place - xp.floor(place)
@@ -56,10 +56,16 @@ def _inks(xp: Any, dtype: Any, device: Any) -> Any:
     return xp.asarray(np.stack([inks, np.diff(inks, append=inks[:, -1:])], 1), dtype=dtype, device=device)
 
 
-def read_wheel(picture: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """Turns a flow picture [H, W, 3] back into flow [H, W, 2], as a share of its longest vector."""
-    hue, saturation, _ = np.moveaxis(np.asarray(Image.fromarray(picture).convert("HSV")) / 255, -1, 0)
+def read_wheel(picture: Any, xp: Any = np) -> Any:
+    """Turns a uint8 flow picture [..., 3] back into flow [..., 2], as a share of its longest vector."""
+    red, green, blue = (picture[..., channel] / 255 for channel in range(3))
+    most = xp.maximum(xp.maximum(red, green), blue)
+    chroma = most - xp.minimum(xp.minimum(red, green), blue)
+    sixths = xp.where(
+        red == most, green - blue, xp.where(green == most, blue - red + 2 * chroma, red - green + 4 * chroma)
+    )
+    hue = sixths / chroma.clip(1e-6) % 6
     # The wheel's corners are those of HSV's hexagon, with other distances between them.
-    place = np.interp(hue, np.linspace(0, 1, 7), np.cumsum([0, *(steps for _, steps in _CORNERS)]))
-    angle = 2 * np.pi * np.minimum(place / (len(_HUES) - 1), 1)
-    return np.stack([saturation * np.cos(angle), saturation * np.sin(angle)], axis=-1)
+    place: Any = sum(steps * (hue - corner).clip(0, 1) for corner, (_, steps) in enumerate(_CORNERS))
+    angle, length = 2 * np.pi * (place / (len(_HUES) - 1)).clip(0, 1), chroma / most.clip(1e-6)
+    return xp.stack([length * xp.cos(angle), length * xp.sin(angle)], -1)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import StringConstraints, ValidationError
+from pydantic import Field, StringConstraints, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -39,6 +39,14 @@ class TrainedOn(Record):
     inherited: bool = False  # through --init
 
 
+class Rating(Record):
+    """A checkpoint's main score on a validation set."""
+
+    set: Sha256  # its identity
+    measure: str
+    score: float
+
+
 class CheckpointConfig(Record):
     """A checkpoint's metadata: its network, and how it was trained."""
 
@@ -48,7 +56,10 @@ class CheckpointConfig(Record):
     recipe: dict[str, Any]  # a resume compares it; loading does not depend on it
     sets: Array[Sha256]  # the identities of the shard sets
     trained_on: Array[TrainedOn]
-    start: Sha256 | None = None  # of the file that --init or --backbone-weights gave
+    start: Sha256 | None = None  # of the local files that it started from
+    chosen_by: Rating | None = Field(
+        default=None, exclude_if=lambda rating: rating is None
+    )  # as a run's best
 
     def summary(self, indent: int | None = None) -> str:
         """Returns it as JSON, without the images' hashes."""

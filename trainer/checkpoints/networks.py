@@ -17,6 +17,7 @@ from trainer.checkpoints.architecture import Architecture
 from trainer.models import NETWORKS
 from trainer.models.backbones import MIT_SIZES, Encoder, MitEncoder, TimmEncoder, UnsuitableBackbone
 from trainer.models.two_stream import TwoStream
+from trainer.models.vit import Vit, VitBranch
 
 _REMEDY = "Give --backbone-weights a copy of its weights, choose another --backbone, or add --no-pretrained."
 
@@ -40,14 +41,17 @@ def pretrained_network(architecture: Architecture, file: Path | None, remedy: st
 def _assemble(architecture: Architecture, image_encoder: Encoder, flow_encoder: Encoder) -> TwoStream:
     if architecture.model not in NETWORKS:
         raise UserError(f"This release has no model {architecture.model!r}; it has {', '.join(NETWORKS)}.")
-    network, switches = NETWORKS[architecture.model], architecture.switches
-    if foreign := switches.keys() - inspect.signature(network).parameters.keys():
+    build, switches = NETWORKS[architecture.model], architecture.switches
+    if foreign := switches.keys() - inspect.signature(build).parameters.keys():
         raise UserError(
             f"{architecture.model} has no {min(foreign)} to switch. Leave that out, or change --model."
         )
-    return network(
+    network = build(
         image_encoder=image_encoder, flow_encoder=flow_encoder, width=architecture.width, **switches
     )
+    if architecture.vit_shape:
+        network.vit = VitBranch(Vit(**architecture.vit_shape.model_dump()), image_encoder.channels)
+    return network
 
 
 def refuse_several_sizes(backbone: str, sizes: list[int]) -> None:
@@ -74,6 +78,7 @@ def _encoder(architecture: Architecture) -> Encoder:
     # timm reads `hf-hub:` and `local-dir:` names as places to load from, and a checkpoint may name none.
     known = re.fullmatch(r"[\w.-]+", name) and timm.is_model(name)
     if not known or ("." in name and not timm.list_pretrained(name)):
+        _refuse_plain_vit(name)
         close = difflib.get_close_matches(name, [*MIT_SIZES, *timm.list_models()])
         raise UserError(
             f"Unknown backbone {name!r}. Give {', '.join(MIT_SIZES)} or the name of a timm model"
@@ -82,7 +87,16 @@ def _encoder(architecture: Architecture) -> Encoder:
     try:
         return TimmEncoder(name, size=architecture.size)
     except UnsuitableBackbone as error:
+        _refuse_plain_vit(name)
         raise UserError(f"{name} cannot be a backbone: {error}. Choose one such as resnet50.") from None
+
+
+def _refuse_plain_vit(name: str) -> None:
+    if re.search(r"(^|[/_-])(vit|deit|beit|dino|eva)", name.lower()):
+        raise UserError(
+            f"{name} cannot be a backbone: a plain ViT has features at one stride, not four. "
+            "Add one to a backbone with --vit, as in --backbone resnet18 --vit facebook/dinov2-small."
+        ) from None
 
 
 def local_weights(path: Path) -> Path:

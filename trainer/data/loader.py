@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from pipeline.common.transfer import to_device
+from trainer.data.augment import augment
 from trainer.data.batch import Batch
 from trainer.data.fetching import prefetch_shards
 from trainer.data.stream import TrainingStream
@@ -21,8 +22,15 @@ def load_batches(
     hardware: Hardware, stream: TrainingStream, steps: range, dist: Distributed
 ) -> Iterator[Iterator[Batch]]:
     """Yields this rank's batches for these steps, on the device."""
+    sampling = stream.sampling
+    share = dist.share_of(sampling.batch_size)
+
+    def finish(batch: Batch, step: int) -> Batch:
+        on_device = Batch(to_device([batch.pixels], hardware.device)[0])
+        return augment(on_device, sampling.augmentation, sampling.seed, stream.positions(step, share))
+
     with ExitStack() as stack:
-        load = partial(stream.batch, share=dist.share_of(stream.sampling.batch_size))
+        load = partial(stream.batch, share=share)
         if not hardware.workers:
             # Between steps the network's cores are free, and threads spare a copy between processes.
             pool = ThreadPoolExecutor(torch.get_num_threads(), initializer=_use_one_core)
@@ -32,7 +40,7 @@ def load_batches(
         loaded = stack.enter_context(
             load_in_workers(load, steps, workers=hardware.workers, pin=hardware.is_gpu)
         )
-        yield (Batch(to_device([batch.pixels], hardware.device)[0]) for batch in followed(loaded))
+        yield map(finish, followed(loaded), steps)
 
 
 def _use_one_core() -> None:

@@ -1,7 +1,7 @@
 """Training batches, read straight from the tars. Each is a pure function of the seed and its step."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Literal
 
@@ -13,6 +13,7 @@ from pipeline.motion import MotionParams, synthetic_colours
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.reader import LocatedPart
 from pipeline.shardset.schema import DEPTH, FLOW, IMAGE
+from trainer.data.augmentation import Augmentation
 from trainer.data.batch import Batch
 from trainer.data.decoding import decode, decode_padded, resize_picture
 from trainer.data.mixing import Schedule
@@ -33,6 +34,7 @@ class Sampling:
     still_flow: Literal["stored", "fresh", "image"]
     warp_stills: bool
     clip: tuple[int, ...]  # the frames of a sample, counted from its target
+    augmentation: Augmentation = field(default_factory=Augmentation)
 
 
 class TrainingStream:
@@ -63,12 +65,16 @@ class TrainingStream:
         """
         sampling = self.sampling
         size = size or Random(f"{sampling.seed}#{step}").choice(sampling.sizes)
-        positions = [step * sampling.batch_size + row for row in share]
+        positions = self.positions(step, share)
         places = map(self.order.__getitem__, positions)
         clips = [self._readers[part].clip(shard, sample, sampling.clip) for part, shard, sample in places]
         pixels = torch.empty(len(share), len(sampling.clip), 2, size, size, 4, dtype=torch.uint8)
         list(each(self._fill, pixels, positions, clips))
         return Batch(pixels)
+
+    def positions(self, step: int, share: range) -> list[int]:
+        """Returns the positions in the run of these rows of a step's batch."""
+        return [step * self.sampling.batch_size + row for row in share]
 
     def _fill(self, row: Tensor, position: int, frames: list[SampleRef]) -> None:
         """Decodes, flips, resizes and warps one sample into its row [frames, 2, size, size, 4] of a batch."""
@@ -76,7 +82,8 @@ class TrainingStream:
         target = frames[clip.index(0)]
         rng = Random(f"{seed}@{position}")
         # Drawn first, so that runs which differ only in `still_flow` see the same flips.
-        flipped = [axis for axis in (1, 0) if rng.random() < 0.5]
+        allowed = self.sampling.augmentation.flip_axes
+        flipped = [axis for axis in (1, 0) if rng.random() < 0.5 and axis in allowed]
         is_still = target.entry.video is None
         for pair, frame in zip(row, [target] if is_still else frames, strict=False):
             image = decode_padded(*frame, IMAGE, flipped, with_mask=frame is target)
@@ -86,7 +93,8 @@ class TrainingStream:
         if is_still and self.sampling.warp_stills:
             # A draw for each frame, so that the target is the same with and without neighbours.
             affines = [draw_affine(Random(f"{seed}@{position}{step:+}")) for step in clip]
-            row[:] = warp(row[0].movedim(-1, 1).flatten(0, 1), affines).unflatten(1, (2, 4)).movedim(2, -1)
+            planes = row[0].movedim(-1, 1).flatten(0, 1)[None]
+            row[:] = warp(planes, torch.tensor(affines)).unflatten(1, (2, 4)).movedim(2, -1)
         elif is_still:
             row[1:] = row[0]
 

@@ -1,7 +1,6 @@
-"""Small random affine warps, which stand in for a moving camera when a still plays a video."""
+"""Affine warps. Small random ones stand in for a moving camera when a still plays a video."""
 
 import math
-from collections.abc import Sequence
 from random import Random
 
 import torch
@@ -25,8 +24,8 @@ def draw_affine(rng: Random) -> Affine:
     return cos, -sin, dx, sin, cos, dy
 
 
-def warp(pictures: Tensor, affines: Sequence[Affine]) -> Tensor:
-    """Warps uint8 [C, size, size] to [len(affines), C, size, size]. What comes into view mirrors the edge."""
+def warp(pictures: Tensor, affines: Tensor) -> Tensor:
+    """Warps uint8 [N or 1, C, size, size] by affines [N, 6]. What comes into view mirrors the edge."""
     copies = pictures.float().expand(len(affines), -1, -1, -1)
-    grid = affine_grid(torch.tensor(affines).view(-1, 2, 3), list(copies.shape), align_corners=False)
+    grid = affine_grid(affines.unflatten(1, (2, 3)), list(copies.shape), align_corners=False)
     return grid_sample(copies, grid, padding_mode="reflection", align_corners=False).round_().to(torch.uint8)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from trainer.models.backbones import Encoder
+from trainer.models.vit import VitBranch
 
 Features = list[Tensor]  # of one frame, fine to coarse
 
@@ -18,6 +19,7 @@ class TwoStream(nn.Module):
         super().__init__()
         self.image_encoder = image_encoder
         self.flow_encoder = flow_encoder
+        self.vit: VitBranch | None = None  # neither paper has one
 
     def forward(self, images: Tensor, flows: Tensor) -> Tensor:
         """Pictures [B, len(clip), 3, H, W] in 0..1 to the target's logits [B, 2, H, W], background first."""
@@ -27,7 +29,8 @@ class TwoStream(nn.Module):
 
     def encode(self, image: Tensor, flow: Tensor) -> Features:
         """Two pictures [B, 3, H, W] to four maps."""
-        pairs = zip(self.image_encoder(image), self.flow_encoder(flow), strict=True)
+        maps = self.image_encoder(image)
+        pairs = zip(self.vit(image, maps) if self.vit else maps, self.flow_encoder(flow), strict=True)
         return [appearance + motion for appearance, motion in pairs]
 
     def decode(self, frames: Sequence[Features], size: Sequence[int]) -> Tensor:

@@ -34,7 +34,7 @@ def compile_network(network: TwoStream) -> TwoStream:
     """
     shared = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
     compiled = copy.deepcopy(network, shared)
-    for encoder in (compiled.image_encoder, compiled.flow_encoder):
+    for encoder in filter(None, (compiled.image_encoder, compiled.flow_encoder, compiled.vit)):
         encoder.compile(dynamic=False, options=_OPTIONS)
     compiled.decode = torch.compile(compiled.decode, dynamic=False, options=_OPTIONS)  # type: ignore[method-assign]
     return compiled

@@ -9,23 +9,25 @@ from pipeline.common.errors import UserError
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.schema import IMAGE
-from trainer.checkpoints.checkpoint import TrainedOn
+from trainer.checkpoints.checkpoint import CheckpointConfig, TrainedOn
 from trainer.checkpoints.seen_images import short_hash, unpack_hashes
 
 _NAMED = 5
 _BLANK = 2  # levels of standard deviation
 
 
-def provenance_notes(
-    trained_on: Sequence[TrainedOn], shard_set: ShardSet, *, allow_overlap: bool
-) -> list[str]:
+def provenance_notes(config: CheckpointConfig, shard_set: ShardSet, *, allow_overlap: bool) -> list[str]:
     """Returns notes on partial sets and other estimators, and refuses a set that was trained on."""
     notes = [
         f"Note: {part.name} is partial, with {part.origin.partial}."
         for part in shard_set.parts
         if part.origin.partial
     ]
-    if not trained_on:
+    if config.chosen_by and config.chosen_by.set == shard_set.identity:
+        notes.append(
+            "Note: this checkpoint was chosen as the best on this set, so its scores here are optimistic."
+        )
+    if not (trained_on := config.trained_on):
         return [*notes, "Note: the checkpoint does not record its training data, so overlap is not checked."]
     return (
         notes + _overlap_notes(trained_on, shard_set, allow_overlap) + _estimator_notes(trained_on, shard_set)

@@ -52,7 +52,7 @@ def score_checkpoint(
     reports = {
         name: Report(
             protocol_of(shard_set, protocol, all_frames),
-            notes=provenance_notes(config.trained_on, shard_set, allow_overlap=allow_overlap),
+            notes=provenance_notes(config, shard_set, allow_overlap=allow_overlap),
             partial=any(part.origin.partial for part in shard_set.parts),
         )
         for name, shard_set in sets.items()

@@ -30,11 +30,12 @@ class Learner:
         self.network, self.step = network, 0
         self._recipe, self._hardware, self._dist = recipe, hardware, dist
         hardware.place(network)
-        self._adam = Adam(network, recipe.lr)
+        if network.vit and not recipe.vit_lr:
+            network.vit.backbone.requires_grad_(False)
+        self._adam = Adam(network, recipe.lr, recipe.vit_lr, recipe.weight_decay)
         self._scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == torch.float16)
-        self._ranks = torch.tensor(
-            float(dist.world_size), device=hardware.device
-        )  # DDP divides gradients by it
+        # DDP divides gradients by the number of ranks.
+        self._ranks = torch.tensor(float(dist.world_size), device=hardware.device)
         self._average = MovingAverage(network, decay=recipe.average_decay) if recipe.average else None
         self._set_training_mode()
 
@@ -60,6 +61,7 @@ class Learner:
 
     def train_step(self, batch: Batch) -> StepOutput:
         """Takes one optimiser step on this rank's share of a batch, which is on the device."""
+        self._adam.scale_lr(self._recipe.lr_factor(self.step))
         self.step += 1
         reseed(self._recipe.seed, self.step, self._dist.rank)
         output = self._forward_backward(batch, self._scaler.scale(self._ranks))

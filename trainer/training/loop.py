@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pipeline.common.errors import UserError
+from trainer.checkpoints.checkpoint import Rating
 from trainer.data.batch import Batch
 from trainer.runtime.distributed import Distributed
 from trainer.runtime.signals import StopRequest
@@ -28,12 +29,14 @@ def train(
     logger: Logger,
     validation: Validation | None,
     save: Callable[[], None],
+    keep_if_best: Callable[[Rating], None],
     stop: StopRequest,
 ) -> None:
     """Trains to the last batch, or until asked to stop. Either way the last step is saved."""
 
     def validate() -> None:
         if validation and (scores := validation.score(learner.weights, stop)):
+            dist.from_main(lambda: keep_if_best(validation.rating(scores)))  # first: a resume trusts the log
             logger.log(learner.step, scores)
 
     if learner.step and recipe.saves_at(learner.step) and dist.any(logger.lacks_scores):
@@ -48,7 +51,7 @@ def train(
         stopping = dist.any(bool(stop))
         saving = stopping or recipe.saves_at(step)
         if saving or step % _REPORT_EVERY == 0:
-            logger.log(step, metrics.curves(step))
+            logger.log(step, metrics.curves(step) | {"lr": recipe.lr * recipe.lr_factor(step - 1)})
         if saving or step % show_every == 0:
             logger.show(step, batch, predicted)
         if saving:

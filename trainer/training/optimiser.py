@@ -1,18 +1,40 @@
 """The optimiser, and the moving average of the weights."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
+_VIT = "vit.backbone."
+_EMBEDDINGS = (f"{_VIT}tokens", f"{_VIT}positions")
 
-class Adam(torch.optim.Adam):
-    """torch's fused Adam, which can give its state under the names of the checkpoint's tensors."""
 
-    def __init__(self, network: nn.Module, lr: float) -> None:
+class Adam(torch.optim.AdamW):
+    """torch's fused AdamW, which can give its state under the names of the checkpoint's tensors.
+
+    Without weight decay it is Adam. Biases, norms and embeddings never decay.
+    """
+
+    def __init__(self, network: nn.Module, lr: float, vit_lr: float = 0, weight_decay: float = 0) -> None:
         named = network.state_dict(keep_vars=True)  # `named_parameters` lacks the checkpoint's renaming
         self._weights = {name: tensor for name, tensor in named.items() if tensor.requires_grad}
-        super().__init__(self._weights.values(), lr=lr, fused=True)
+        groups = defaultdict(list)
+        for name, weight in self._weights.items():
+            decays = weight.ndim > 1 and name not in _EMBEDDINGS
+            groups[vit_lr if name.startswith(_VIT) else lr, weight_decay * decays].append(weight)
+        super().__init__(
+            [
+                {"params": weights, "lr": rate, "initial_lr": rate, "weight_decay": decay}
+                for (rate, decay), weights in groups.items()
+            ],
+            fused=True,
+        )
+
+    def scale_lr(self, factor: float) -> None:
+        """Sets each group's learning rate to this share of its initial one."""
+        for group in self.param_groups:
+            group["lr"] = group["initial_lr"] * factor
 
     def named_state(self) -> dict[str, Tensor]:
         """Returns each weight's step and moments, as `adam.KEY/NAME`."""

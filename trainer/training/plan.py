@@ -14,7 +14,7 @@ from trainer.data.mixing import Joint, Schedule, Sequential, Weighted
 from trainer.data.stream import Sampling, TrainingStream
 from trainer.runtime.distributed import Distributed
 from trainer.training.initial_weights import InitialWeights
-from trainer.training.recipe import Recipe
+from trainer.training.recipe import Recipe, flattened
 from trainer.training.run_folder import RunFolder, how_runs_differ
 
 
@@ -30,9 +30,8 @@ class Plan:
     saved: CheckpointConfig | None  # what the folder holds already
 
     def __str__(self) -> str:
-        lines = [
-            "Recipe: " + ", ".join(f"{name} {value}" for name, value in self.recipe.model_dump().items())
-        ]
+        settings = flattened(self.recipe.model_dump(exclude_defaults=True))
+        lines = ["Recipe: " + ", ".join(f"{name} {value}" for name, value in settings.items())]
         total = sum(part.weight for _, part in self.located)
         for _, part in self.located:
             share = f"{part.weight / total:4.0%} " if self.recipe.schedule == "weighted" else ""
@@ -59,6 +58,7 @@ def stream_for(located: Sequence[LocatedPart], recipe: Recipe, clip: tuple[int, 
         still_flow=recipe.still_flow,
         warp_stills=recipe.warp_stills,
         clip=clip,
+        augmentation=recipe.augment,
     )
     return TrainingStream(located, sampling)
 
@@ -100,7 +100,8 @@ def plan_run(
         part.model_copy(update={"images": text})
         for part, text in zip(config.trained_on, hashes, strict=False)
     ]
-    config = config.model_copy(update={"trained_on": own + start.trained_on})
+    architecture = saved.architecture if saved else start.architecture(recipe)
+    config = config.model_copy(update={"architecture": architecture, "trained_on": own + start.trained_on})
     return Plan(recipe, start, located, config, folder, saved)
 
 
@@ -112,8 +113,8 @@ def config_for(
         format=FORMAT,
         architecture=recipe.architecture,
         step=0,
-        recipe=recipe.model_dump(),
+        recipe=recipe.model_dump() | recipe.layers,
         sets=[shard_set.identity for shard_set in sets],
         trained_on=describe_data([part for _, part in located]) + start.trained_on,
-        start=start.sha256,
+        start=start.sha256(recipe),
     )

@@ -1,18 +1,29 @@
 """A run's settings: each from its flag, else the recipe, else `--init`, else the model's default recipe."""
 
 import json
+import math
 from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from pipeline.common.errors import UserError
-from pipeline.common.toml_files import read_toml, validate
+from pipeline.common.toml_files import Table, read_toml, validate
 from trainer.checkpoints.architecture import Architecture, Layers, Side
+from trainer.data.augmentation import Augmentation
 
 DEFAULT_MODEL = "depthflow"
+_MODELS = (DEFAULT_MODEL, "tsanet")  # each has a default recipe of its name
 _SHIPPED = Path(__file__).parent / "recipes"
 
 Sides = Annotated[
@@ -34,6 +45,11 @@ class Recipe(Layers):
     batch_size: PositiveInt
     micro_batch: PositiveInt | None = None
     lr: PositiveFloat
+    vit_lr: NonNegativeFloat = 5e-6
+    warmup_steps: NonNegativeInt = 0
+    lr_decay: Literal["none", "cosine"] = "none"
+    weight_decay: NonNegativeFloat = 0.0
+    iou_loss: NonNegativeFloat = 0.0
     seed: Annotated[int, Field(ge=0, lt=2**63)]
 
     schedule: Literal["weighted", "joint", "sequential"]
@@ -42,6 +58,7 @@ class Recipe(Layers):
     still_flow: Literal["stored", "fresh", "image"]
     warp_stills: bool
     window: PositiveInt
+    augment: Augmentation = Augmentation()
 
     average: bool
     average_decay: Annotated[float, Field(gt=0, lt=1)]
@@ -51,23 +68,29 @@ class Recipe(Layers):
     def architecture(self) -> Architecture:
         return Architecture(**self.layers, size=max(self.size))
 
+    def lr_factor(self, step: int) -> float:
+        """Returns the share of the learning rates that a step takes, counted from 0."""
+        decayed = (1 + math.cos(math.pi * step / self.steps)) / 2 if self.lr_decay == "cosine" else 1.0
+        return min((step + 1) / max(self.warmup_steps, 1), decayed)
+
     def saves_at(self, step: int) -> bool:
         """Whether a checkpoint is due after this step."""
         return step % self.save_every == 0 or step == self.steps
 
     def as_toml(self) -> str:
         """Returns a file for `--recipe`."""
-        # The values are flat, and JSON spells those as TOML does.
-        return "".join(f"{name} = {json.dumps(value)}\n" for name, value in self.model_dump().items())
+        settings = flattened(self.model_dump())  # JSON spells plain values as TOML does
+        return "".join(
+            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items()
+        )
 
 
 def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Layers | None = None) -> Recipe:
     """Merges the flags, the recipe, the network of `--init` and the model's defaults."""
-    given = {
-        name: value for name, value in flags.items() if name in Recipe.model_fields and value is not None
-    }
     written = read_toml(name_or_file, _SHIPPED, "recipe") if name_or_file else {}
-    chosen = (init.layers if init else {}) | written | given
+    chosen = (init.layers if init else {}) | written | _given(flags, Recipe)
+    if isinstance(table := chosen.get("augment", {}), dict):
+        chosen["augment"] = table | _given(flags, Augmentation)
     defaults = _default_recipe(str(chosen.get("model", DEFAULT_MODEL)))
     recipe = validate(
         Recipe, defaults | chosen, f"the recipe {name_or_file}" if name_or_file else "the options"
@@ -77,10 +100,21 @@ def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Lay
     return recipe
 
 
+def _given(flags: Mapping[str, Any], table: type[Table]) -> dict[str, Any]:
+    return {name: flags[name] for name in table.model_fields if flags.get(name) is not None}
+
+
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings with each key of a table as `TABLE.KEY`."""
+    flat = {}
+    for name, value in settings.items():
+        flat |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
+    return flat
+
+
 def differences(held: Mapping[str, Any], wanted: Mapping[str, Any], ignoring: Collection[str] = ()) -> str:
     """Describes the settings that differ, as in `lr 0.1, not 0.2`. One that a side lacks has its default."""
-    defaults = {name: field.default for name, field in Recipe.model_fields.items() if not field.is_required()}
-    old, new = ({**defaults, **settings} for settings in (held, wanted))
+    old, new = (_optional_defaults() | flattened(settings) for settings in (held, wanted))
     return "; ".join(
         f"{name} {old.get(name)}, not {new.get(name)}"
         for name in new | old
@@ -90,14 +124,20 @@ def differences(held: Mapping[str, Any], wanted: Mapping[str, Any], ignoring: Co
 
 def shown_default(key: str) -> str:
     """Returns a key's value in the default recipes, for `--help`."""
-    usual, other = (_default_recipe(model).get(key) for model in (DEFAULT_MODEL, "tsanet"))
+    optional = {name.removeprefix("augment."): value for name, value in _optional_defaults().items()}
+    usual, other = ((optional | _default_recipe(model)).get(key) for model in _MODELS)
     return str(other) if usual in (None, other) else f"{usual}; for tsanet {other}"
 
 
 @cache
+def _optional_defaults() -> dict[str, Any]:
+    """The defaults of the keys that no recipe need give, which train as the papers do."""
+    defaults = {name: field.default for name, field in Recipe.model_fields.items() if not field.is_required()}
+    return flattened(defaults | {"augment": Augmentation().model_dump()})
+
+
+@cache
 def _default_recipe(model: str) -> dict[str, Any]:
-    """A model's default recipe has its name; others are called `MODEL-PURPOSE`."""
-    models = sorted(file.stem for file in _SHIPPED.glob("*.toml") if "-" not in file.stem)
-    if model not in models:
-        raise UserError(f"This release has no model {model!r}. Give --model {' or '.join(models)}.")
+    if model not in _MODELS:
+        raise UserError(f"This release has no model {model!r}. Give --model {' or '.join(_MODELS)}.")
     return read_toml(model, _SHIPPED, "recipe")

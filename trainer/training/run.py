@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from pipeline.common.console import note
 from pipeline.shardset.reader import ShardSet
-from trainer.checkpoints.checkpoint import WEIGHTS, damaged, read_stored
+from trainer.checkpoints.checkpoint import WEIGHTS, CheckpointConfig, damaged, read_stored
 from trainer.checkpoints.networks import random_network, refuse_several_sizes
 from trainer.data.fetching import cache_shortage
 from trainer.data.loader import load_batches
@@ -18,7 +18,7 @@ from trainer.training.logger import Logger, open_logger
 from trainer.training.loop import train
 from trainer.training.plan import Plan, stream_for
 from trainer.training.recipe import Recipe
-from trainer.training.run_folder import RECIPE, RESUME
+from trainer.training.run_folder import BEST, RECIPE, RESUME
 from trainer.training.validation import Validation
 
 
@@ -38,7 +38,7 @@ def fit(
         if not hardware.is_gpu:
             stack.enter_context(within_free_memory(dist.local_world_size))
         refuse_several_sizes(recipe.backbone, recipe.size)
-        network = random_network(recipe.architecture) if plan.saved else plan.start.network(recipe)
+        network = random_network(plan.config.architecture) if plan.saved else plan.start.network(recipe)
         stream = stream_for(plan.located, recipe, network.clip)
         validation = None
         if held_out:
@@ -61,20 +61,31 @@ def fit(
                 note(line)
             logger = stack.enter_context(open_logger(folder.path, start=learner.step, steps=recipe.steps))
 
-        def save() -> None:
-            folder.save(
-                plan.config.model_copy(update={"step": learner.step}), learner.state_dict(), learner.weights
-            )
+        def config() -> CheckpointConfig:
+            return plan.config.model_copy(update={"step": learner.step})
 
         stop = stack.enter_context(defer_signals())
         if dist.is_main and (shortage := cache_shortage(stream)):
             note(shortage)
         with load_batches(hardware, stream, steps, dist) as batches:
-            train(learner, batches, recipe, dist, logger=logger, validation=validation, save=save, stop=stop)
+            train(
+                learner,
+                batches,
+                recipe,
+                dist,
+                logger=logger,
+                validation=validation,
+                save=lambda: folder.save(config(), learner.state_dict(), learner.weights),
+                keep_if_best=lambda rating: folder.keep_if_best(config(), learner.weights, rating),
+                stop=stop,
+            )
         signal = max(dist.all_gather(stop.signal)) if learner.step < recipe.steps else 0
 
     if dist.is_main:
         print(f"Saved {folder.path / WEIGHTS} at step {learner.step:,} of {recipe.steps:,}.")
+        if held_out and (best := folder.best()) and (rating := best.chosen_by):
+            score = f"{rating.measure} {rating.score:.4f}"
+            print(f"The best is {folder.path / BEST}, at step {best.step:,}: {score}.")
         if signal:
             print("Stopped. Run the same command again to resume.")
     return 128 + signal if signal else 0

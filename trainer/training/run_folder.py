@@ -9,11 +9,19 @@ from torch import Tensor
 
 from pipeline.common.errors import UserError
 from pipeline.common.files import LOCK, acquire_lock, is_system_file, write_atomically
-from trainer.checkpoints.checkpoint import WEIGHTS, CheckpointConfig, TrainedOn, read_config, write_tensors
+from trainer.checkpoints.checkpoint import (
+    WEIGHTS,
+    CheckpointConfig,
+    Rating,
+    TrainedOn,
+    read_config,
+    write_tensors,
+)
 from trainer.training.logger import EVENTS, LOG
 from trainer.training.recipe import differences
 
 RESUME = "resume.safetensors"
+BEST = "best.safetensors"
 CONFIG = "config.json"
 RECIPE = "recipe.toml"
 _MAY_CHANGE = {"steps", "micro_batch", "save_every"}
@@ -43,6 +51,11 @@ class RunFolder:
 
     def refuse_another_run(self, saved: CheckpointConfig, wanted: CheckpointConfig) -> None:
         """Refuses to resume with other settings or data, or with fewer steps than were taken."""
+        if _decays(saved) and _decays(wanted) and saved.recipe["steps"] != wanted.recipe["steps"]:
+            raise UserError(
+                f"{self.path} holds a run whose learning rate decays over {saved.recipe['steps']:,} steps, "
+                f"so --steps cannot change. To train it further, give --init {self.path} and another --out."
+            )
         if different := how_runs_differ(saved, wanted):
             raise UserError(
                 f"{self.path} holds a run with {different}. "
@@ -79,6 +92,21 @@ class RunFolder:
         write_tensors(self.path / WEIGHTS, weights, config)
         self.write(CONFIG, f"{config.summary(indent=1)}\n")
 
+    def keep_if_best(self, config: CheckpointConfig, weights: Mapping[str, Tensor], rating: Rating) -> None:
+        """Writes the best checkpoint, unless an earlier one scored as well on the same set."""
+        best = self.best()
+        if not (
+            best
+            and best.chosen_by
+            and best.chosen_by.set == rating.set
+            and best.chosen_by.score >= rating.score
+        ):
+            write_tensors(self.path / BEST, weights, config.model_copy(update={"chosen_by": rating}))
+
+    def best(self) -> CheckpointConfig | None:
+        """Returns the configuration of the best checkpoint, if there is one."""
+        return read_config(self.path / BEST) if (self.path / BEST).exists() else None
+
     def write(self, name: str, text: str) -> None:
         """Writes a text file atomically."""
         write_atomically(self.path / name, text.encode(), scratch=self.path)
@@ -86,15 +114,20 @@ class RunFolder:
 
 def how_runs_differ(held: CheckpointConfig, wanted: CheckpointConfig) -> str:
     """Describes what would lead two runs to different weights. Empty if nothing does."""
-    found = [differences(held.recipe, wanted.recipe, ignoring=_MAY_CHANGE)]
+    may_change = _MAY_CHANGE - {"steps"} if _decays(held) else _MAY_CHANGE
+    found = [differences(held.recipe, wanted.recipe, ignoring=may_change)]
     if held.start != wanted.start:
-        found.append("other starting weights (--init or --backbone-weights)")
+        found.append("other starting weights (--init, --backbone-weights or --vit)")
     theirs, ours = ([part for part in config.trained_on if not part.inherited] for config in (held, wanted))
     if [part.fingerprint for part in theirs] != [part.fingerprint for part in ours]:
         found.append(f"other data: {_described(theirs)}, not {_described(ours)}")
     elif _ratio(theirs) != _ratio(ours):
         found.append(f"data weights {_ratio(theirs)}, not {_ratio(ours)}")
     return "; ".join(filter(None, found))
+
+
+def _decays(config: CheckpointConfig) -> bool:
+    return config.recipe.get("lr_decay") == "cosine"
 
 
 def _described(parts: Sequence[TrainedOn]) -> str:

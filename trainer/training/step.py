@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from trainer.data.batch import Batch
 from trainer.runtime.hardware import Hardware, as_input
+from trainer.training.losses import segmentation_loss
 from trainer.training.recipe import Recipe
 
 
@@ -43,7 +43,8 @@ class ForwardBackward:
             with network.no_sync() if defers else nullcontext():  # type: ignore[operator]
                 logits = logits_of(network, piece, self.hardware)
                 # Each sample weighs the same, however unevenly processes and micro-batches cut the batch.
-                loss = cross_entropy(logits, piece.mask.long()) * len(logits) / self.recipe.batch_size
+                mean = segmentation_loss(logits, piece.mask, self.recipe.iou_loss)
+                loss = mean * len(logits) / self.recipe.batch_size
                 (loss * loss_scale).backward()
             losses.append(loss.detach())
             masks.append(logits[:, 1] > logits[:, 0])

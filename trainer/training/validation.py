@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pipeline.common.errors import UserError
 from pipeline.shardset.reader import ShardSet
-from trainer.checkpoints.checkpoint import CheckpointConfig
+from trainer.checkpoints.checkpoint import CheckpointConfig, Rating
 from trainer.data.frames import list_videos
 from trainer.inference.runner import Runner
 from trainer.models.two_stream import TwoStream
@@ -32,9 +32,7 @@ class Validation:
         *,
         allow_overlap: bool,
     ) -> None:
-        self.notes: Sequence[str] = provenance_notes(
-            config.trained_on, shard_set, allow_overlap=allow_overlap
-        )
+        self.notes: Sequence[str] = provenance_notes(config, shard_set, allow_overlap=allow_overlap)
         videos, self._protocol = list_videos(shard_set), protocol_of(shard_set)
         if not any(
             self._protocol.within_ends([frame for frame in video if frame.labelled]) for video in videos
@@ -46,7 +44,12 @@ class Validation:
         self._videos = [videos[number] for number in dist.share_of(len(videos))]
         self._network = copy.deepcopy(network)
         self._runner = Runner(self._network, config.architecture.size, hardware, compiles=False)
-        self._dist = dist
+        self._dist, self._identity = dist, shard_set.identity
+
+    def rating(self, scores: Mapping[str, float]) -> Rating:
+        """Picks from what `score` returned the measure that ranks checkpoints."""
+        measure = next(name for name in ("JF_mean", "J_mean", "S") if f"val_{name}" in scores)
+        return Rating(set=self._identity, measure=measure, score=scores[f"val_{measure}"])
 
     def score(self, weights: Mapping[str, Tensor], stop: StopRequest) -> dict[str, float] | None:
         """Returns the main scores, or None if a request to stop cut it short."""
