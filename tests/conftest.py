@@ -121,8 +121,8 @@ def bucket(s3, monkeypatch):
 def torchrun():
     meeting = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
 
-    def launch(shards, *options, layout=("--nproc-per-node", 2), **popen):
-        command = ["-m", "trainer.fit", "--shards", shards, *SMALL_NETWORK, "--device", "cpu", "--out", "run"]
+    def launch(shards, *options, layout=("--nproc-per-node", 2), module="trainer.fit", **popen):
+        command = ["-m", module, "--shards", shards, *SMALL_NETWORK, "--device", "cpu", "--out", "run"]
         environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}  # loopback
         return running(
             "torch.distributed.run", *layout, *meeting, *command, *options, env=environment, **popen

@@ -19,6 +19,19 @@ from pipeline.build.fill import fill_shard
 from pipeline.common import cli
 
 SMALL_NETWORK = ["--backbone=test_resnet", "--no-pretrained", "--size=64", "--width=8", "--batch-size=2"]
+# All that the papers' recipes leave off. It needs `save_vit("vit")`.
+EVERY_SETTING = [
+    "--vit=vit",
+    "--warmup-steps=2",
+    "--lr-decay=cosine",
+    "--weight-decay=0.1",
+    "--iou-loss=1",
+    "--flips=horizontal",
+    "--zoom=1.5",
+    "--shift=0.1",
+    "--colour-jitter=0.3",
+    "--turn-flow=180",
+]
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,6 @@
 """The processes that train together under torchrun. Without torchrun there is one."""
 
+import gc
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import psutil
 import torch
+import torch.distributed.nn  # imported after a group exists, its default arguments would hold that for ever
 from torch import Tensor, distributed
 
 from pipeline.common.errors import UserError, first_line
@@ -103,6 +105,8 @@ class Distributed:
                     "Another process of this run has stopped; its message gives the cause."
                 ) from None
             raise
+        # Gloo's threads end only once nothing holds the group. Left running, they can abort Python's exit.
+        gc.collect()
         distributed.destroy_process_group()
 
 

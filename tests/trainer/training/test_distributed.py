@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from commands import (
+    EVERY_SETTING,
     build_learnable_videos,
     build_stills,
     evaluate,
@@ -16,6 +18,7 @@ from commands import (
 )
 from datasets_on_disk import flip_a_byte, write_videos
 from runs import assert_close_weights, log_of, same_weights, step_of
+from vits import save_vit
 
 pytestmark = pytest.mark.slow
 
@@ -25,9 +28,12 @@ def to_the_end(launched):
         return finish(process)
 
 
-def test_two_ranks_of_two_workers_on_one_shard_reach_the_weights_of_one_process(torchrun, stills):
+@pytest.mark.parametrize("more", [[], EVERY_SETTING], ids=["the paper's recipe", "every setting"])
+def test_two_ranks_of_two_workers_on_one_shard_reach_the_weights_of_one_process(more, torchrun, stills):
     build_stills(stills).succeeded("7 stills")
     options = ["--model", "tsanet", "--batch-size", 5, "--steps", 6]  # shares of 2 and 3
+    save_vit("vit")
+    options += more
     fit("set", *options, out="alone").succeeded()
     text = (
         to_the_end(torchrun("set", *options, "--workers", 2, "--micro-batch", 2))
@@ -50,12 +56,25 @@ def test_a_run_moves_from_one_process_to_two_machines_that_share_no_folder(torch
         torchrun(sets / "mixed", *options, "--steps", 6, layout=[*nodes, 0]) as first,
         torchrun(mixed, *options, "--steps", 6, layout=[*nodes, 1], cwd="far") as second,
     ):
-        finish(first).succeeded("resumed at step 3")
         # Only the status: torchrun prints a traceback if the first machine closes its store too soon.
-        assert finish(second).code == 0
+        status, text = finish(second)
+        assert status == 0, text
+        finish(first).succeeded("resumed at step 3")
     assert not any(Path("far").iterdir())
     fit(sets / "mixed", *options, "--steps", 8).succeeded("resumed at step 6")
     assert_close_weights("run", "alone")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_gloo_is_left_to_abort_a_finished_process(torchrun, sets):
+    Path("watched.py").write_text(
+        "import pathlib, trainer.fit\n"
+        "trainer.fit.main(standalone_mode=False)\n"
+        "print('threads:', *(f.read_text().strip() for f in pathlib.Path('/proc/self/task').glob('*/comm')))"
+    )
+    text = to_the_end(torchrun(sets / "mixed", "--steps", 2, module="watched")).succeeded().text
+    assert text.count("threads:") == 2
+    assert "gloo_runloop" not in text
 
 
 def test_sigterm_saves_and_two_processes_resume_exactly(torchrun, sets):
