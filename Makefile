@@ -38,7 +38,7 @@ gpu: RUN := $(firstword $(wildcard $(RUN)) $(PYTHON))
 gpu:
 	$(RUN) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
 	$(PYTEST) tests/test_gpu.py
-	$(RUN) -m benchmarks stills video inference training commands $(SHARED) $(ARGS)
+	$(RUN) -m benchmarks stills video inference training predict commands $(SHARED) $(ARGS)
 
 setup: $(READY)
 

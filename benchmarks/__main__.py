@@ -21,6 +21,7 @@ BENCHMARKS = {
     "inference": [],
     "training": [],
     "scores": ["cv2"],
+    "predict": ["av", "cv2", "distributed"],
     "commands": ["av", "distributed", "ptlflow"],
 }
 

@@ -13,7 +13,7 @@ from pipeline.build.options import SHARD_SIZES, BuildOptions
 from pipeline.common import cli
 from pipeline.common.console import note, one_line, progress_bar, table
 from pipeline.common.errors import UserError, some_of
-from pipeline.flow.options import EXCLUSIVE, motion_options
+from pipeline.flow.options import EXCLUSIVE, motion_options, stills_option
 from pipeline.report.card import dataset_card
 from pipeline.report.export import export_set
 from pipeline.report.facts import facts_of
@@ -71,11 +71,11 @@ def build(target: str, **options: Any) -> None:
 @main.command()
 @argument("inputs", nargs=-1, required=True, type=cli.path, metavar="INPUT...")
 @cli.out_option
-@option("--stills", is_flag=True, help="A folder's pictures are photos, and not a video's frames.")
+@stills_option
 @option("--raw", is_flag=True, help="Write the vectors as .flo too, or a photo's depth.")
 @motion_options
 @cli.device_option
-def flow(inputs: Sequence[Path], out: Path, stills: bool, **options: Any) -> None:
+def flow(inputs: Sequence[Path], out: Path, stills: bool | None, **options: Any) -> None:
     """Writes flow pictures for photos and videos with no masks.
 
     An INPUT is a photo, a video file, a folder of frames, or a folder of videos.
@@ -84,7 +84,7 @@ def flow(inputs: Sequence[Path], out: Path, stills: bool, **options: Any) -> Non
     from pipeline.build.flow_files import write_flow
     from pipeline.flow import FlowMaker
 
-    write_flow(inputs, out, FlowMaker(**options), stills=stills, raw=options["raw"], seed=options["seed"])
+    write_flow(inputs, out, FlowMaker(**options), stills=stills)
 
 
 @main.command()

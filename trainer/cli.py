@@ -4,9 +4,9 @@ import click
 
 from pipeline import __main__ as pipeline
 from pipeline.common import cli
-from trainer import ablate, compare, evaluate, fit, predict
+from trainer import ablate, compare, evaluate, export, fit, predict
 
-_TRAINER = [module.main for module in (fit, evaluate, predict, ablate, compare)]
+_TRAINER = [module.main for module in (fit, evaluate, predict, export, ablate, compare)]
 
 
 @click.group(commands=[*pipeline.main.commands.values(), *_TRAINER], context_settings=cli.SETTINGS)

@@ -14,5 +14,6 @@ def import_opencv() -> Any:
             f"OpenCV cannot be imported: {first_line(error)}. Install its headless build last:\n"
             '    pip install --force-reinstall --no-deps "opencv-python-headless<4.14"'
         ) from None
-    cv2.setNumThreads(1)
+    if cv2.getNumThreads() != 1:  # setting it is not safe beside other threads' calls
+        cv2.setNumThreads(1)
     return cv2

@@ -30,7 +30,8 @@ class OnnxDepth(DepthFolder):
             names = some_of([file.name for file in self.weights])
             raise UserError(f"{self.folder} holds several models ({names}). Keep only the one to use.")
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = torch.get_num_threads()  # one in a build's worker
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         provider = (
             "CPUExecutionProvider" if device == "cpu" else (_CUDA, {"device_id": torch.device(device).index})
         )

@@ -32,7 +32,7 @@ class DepthModel(Protocol):
 
 
 class FlowModel(Protocol):
-    """A loaded optical flow model."""
+    """A loaded optical flow model. With a true `uses_one_core`, it gets a pair for each core at once."""
 
     def __call__(self, pairs: Sequence[FramePair], /) -> list["Tensor"]:
         """Returns each pair's flow [H, W, 2] from `first` to `second`, as (dx, dy) in their pixels."""

@@ -1,8 +1,8 @@
 """Prepares frames for a flow model: fits those that are too large or too small, and finds repeats."""
 
 import numpy as np
-from PIL import Image
 
+from pipeline.common.opencv import import_opencv
 from pipeline.estimators.protocols import Rgb
 
 
@@ -22,4 +22,5 @@ def shrink(frame: Rgb, longest_side: int | None) -> Rgb:
     if longest_side is None or max(frame.shape[:2]) <= longest_side:
         return frame
     height, width = (max(round(side * longest_side / max(frame.shape[:2])), 1) for side in frame.shape[:2])
-    return np.asarray(Image.fromarray(frame).resize((width, height)))
+    cv2 = import_opencv()
+    return np.asarray(cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA))

@@ -67,7 +67,8 @@ def flow_pictures(
             for made, flow in zip(by_shape(_coloured, flows), flows, strict=True)
         ]
 
-    return _run(estimate, pairs, device, _GPU_FLOW_BATCH)
+    cpu_batch = torch.get_num_threads() if getattr(model, "uses_one_core", False) else 1
+    return _run(estimate, pairs, device, _GPU_FLOW_BATCH, cpu_batch)
 
 
 def _quantised(alike: list[Tensor]) -> Iterable[tuple[Tensor, ...]]:
@@ -96,8 +97,9 @@ def _run(
     inputs: Iterable[tuple[Tag, Input]],
     device: str,
     gpu_batch: int,
+    cpu_batch: int = 1,
 ) -> Iterator[tuple[Tag, Estimate]]:
-    size, half = (1, False) if device == "cpu" else (gpu_batch, True)
+    size, half = (cpu_batch, False) if device == "cpu" else (gpu_batch, True)
 
     def work(batch: list[tuple[Tag, Input]]) -> list[tuple[tuple[Tag, Input, bool], tuple[Tensor, ...]]]:
         # float16, since the 8 bits of bfloat16 would show as steps in the depth.

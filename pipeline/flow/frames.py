@@ -1,7 +1,7 @@
 """What goes into the flow path, and what comes out."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -29,12 +29,21 @@ class InputFrame:
     place: int | None = None  # in its video, where the frames' names may leave gaps
     seconds: Fraction | None = None  # when a video file shows it
     pixel_shape: Fraction = Fraction(1)  # a pixel's width over its height
+    original: "InputFrame | None" = None  # of which this is a smaller copy
     _shrunk: Rgb | None = field(default=None, init=False)
 
     @property
     def path(self) -> Path:
         """What messages call it."""
         return self.picture.path if self.picture else Path(self.name)
+
+    def follows(self, other: "InputFrame") -> bool:
+        """Whether no gap lies between the frame before and this one."""
+        return other.place is None or self.place == other.place + 1
+
+    def downscaled(self, max_side: int) -> "InputFrame":
+        """Returns a copy of at most this size, which keeps the frame as its `original`."""
+        return replace(self, rgb=shrink(self.rgb, max_side), original=self)
 
     def shrunk(self, max_side: int | None) -> Rgb:
         """Returns it at no more than this size. A frame in two pairs is resized once."""
@@ -58,9 +67,10 @@ def with_neighbours(frames: Iterable[InputFrame]) -> Iterator[tuple[InputFrame, 
 
 def _next_to(frame: InputFrame, before: InputFrame | None, after: InputFrame | None) -> Neighbours:
     """Lazy, so that only a method that needs a neighbour meets the lack of one."""
-    for step, other in ((1, after), (-1, before)):
-        if other and (frame.place is None or other.place == frame.place + step):
-            yield step, other
+    if after and after.follows(frame):
+        yield 1, after
+    if before and frame.follows(before):
+        yield -1, before
     if before or after:
         raise BadFile(frame.path, ALONE)
 

@@ -10,19 +10,19 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from pipeline.common.devices import find_devices
-from pipeline.common.errors import UserError
 from pipeline.estimators.protocols import Rgb
-from pipeline.flow.frames import Flow, InputFrame, with_neighbours
+from pipeline.flow.frames import Flow, InputFrame, Neighbours, with_neighbours
 from pipeline.flow.methods import FlowMethod, choose_method
 from pipeline.flow.options import MotionOptions
 from pipeline.motion import MotionParams, quantise_depth, synthetic_picture
 from pipeline.shardset.schema import Kind
 from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
 from pipeline.sources.photos import as_seen
-from pipeline.sources.pictures import upright
+from pipeline.sources.pictures import BadFile, upright
 
 Frames = Iterable[InputFrame]
-FlowPath = Callable[[Frames], Iterator[tuple[InputFrame, Flow]]]
+OnFault = Callable[[BadFile], None] | None  # is told of a photo that is passed over; with None, it is raised
+FlowPath = Callable[[Frames, OnFault], Iterator[tuple[InputFrame, Flow]]]
 
 
 def flow_from_depth(depth: ArrayLike, seed: int | None = None) -> Rgb:
@@ -39,7 +39,7 @@ class FlowMaker:
     """Makes flow pictures as a build does. It takes the build's options by name, as in `flow_model="dis"`."""
 
     def __init__(self, *, device: str = "auto", **options: Any) -> None:
-        self._options, self._device = MotionOptions(**options).for_own_files(), device
+        self.options, self._device = MotionOptions(**options).for_own_files(), device
         self._paths: dict[Kind, FlowPath] = {}
 
     def still(self, image: ArrayLike | Image.Image, seed: int | None = None) -> Flow:
@@ -52,12 +52,12 @@ class FlowMaker:
         """Yields each frame's flow to the next; the last frame's is to the one before."""
         return (flow for _, flow in self.run(numbered(frames), "videos"))
 
-    def run(self, frames: Frames, kind: Kind) -> Iterator[tuple[InputFrame, Flow]]:
+    def run(self, frames: Frames, kind: Kind, on_fault: OnFault = None) -> Iterator[tuple[InputFrame, Flow]]:
         """Yields each of some stills, or of one video's frames, with its flow. Models load on first use."""
         if kind not in self._paths:
-            options = self._options.applied_to(kind)
+            options = self.options.applied_to(kind)
             self._paths[kind] = load_path(choose_method(options), options, self._device)
-        return self._paths[kind](of_one_size(frames) if kind == "videos" else frames)
+        return self._paths[kind](of_one_size(frames) if kind == "videos" else frames, on_fault)
 
 
 def load_path(method: FlowMethod, options: MotionOptions, device: str) -> FlowPath:
@@ -68,19 +68,25 @@ def load_path(method: FlowMethod, options: MotionOptions, device: str) -> FlowPa
     # One draw for all frames that have none, so that masks do not flicker and a file's name changes nothing.
     params = MotionParams.sample(Random(options.seed))
 
-    def prepared(frames: Frames) -> Iterator[tuple[InputFrame, Any]]:
-        for frame, neighbours in with_neighbours(frames):
-            if folder and frame.name not in folder:
-                raise UserError(
-                    f"{folder.path} has no file named {frame.name}. Give the folder of this input's files."
-                )
-            frame.params, frame.companion = (
-                frame.params or params,
-                folder.find(frame.name) if folder else None,
+    def prepare(frame: InputFrame, neighbours: Neighbours) -> Any:
+        if folder and frame.name not in folder:
+            raise BadFile(
+                folder.path, f"has no file named {frame.name}; give the folder of this input's files"
             )
-            yield frame, method.prepare(frame, neighbours)
+        frame.params = frame.params or params
+        frame.companion = folder.find(frame.name) if folder else None
+        return method.prepare(frame, neighbours)
 
-    return lambda frames: method.estimate(model, prepared(frames), device)
+    def prepared(frames: Frames, on_fault: OnFault) -> Iterator[tuple[InputFrame, Any]]:
+        for frame, neighbours in with_neighbours(frames):
+            try:
+                yield frame, prepare(frame, neighbours)
+            except BadFile as fault:
+                if not on_fault:
+                    raise
+                on_fault(fault)
+
+    return lambda frames, on_fault: method.estimate(model, prepared(frames, on_fault), device)
 
 
 def numbered(frames: Iterable[ArrayLike | Image.Image]) -> Frames:
@@ -102,7 +108,7 @@ def of_one_size(frames: Frames) -> Iterator[InputFrame]:
     for frame in frames:
         size = "{1}x{0}".format(*frame.rgb.shape)
         if (first := first or size) != size:
-            raise UserError(
-                f"Frame {frame.name} is {size}, and the first is {first}. Give one video at a time."
+            raise BadFile(
+                frame.path, f"is {size}, and the first frame is {first}; for separate photos, add --stills"
             )
         yield frame

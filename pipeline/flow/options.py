@@ -49,20 +49,32 @@ class MotionOptions:
             return "flow" if self.flow_from else "depth"
         return self.motion or ("depth" if self.depth_from else "flow")
 
-    def applied_to(self, kind: Kind) -> Self:
-        """Chooses between flow and depth, and drops the options of the other with a note."""
+    def for_kind(self, kind: Kind) -> Self:
+        """Chooses between flow and depth, and drops the options of the other."""
         motion = self.motion_for(kind)
         cleared: dict[str, Any] = dict.fromkeys(_OPTIONS_OF_THE_OTHER[motion])
-        if unused := [f"--{name.replace('_', '-')}" for name in cleared if getattr(self, name)]:
+        return replace(self, motion=motion, **cleared)
+
+    def applied_to(self, kind: Kind) -> Self:
+        """Returns `for_kind`, with a note that names the options which it drops."""
+        motion = self.motion_for(kind)
+        dropped = _OPTIONS_OF_THE_OTHER[motion]
+        if unused := [f"--{name.replace('_', '-')}" for name in dropped if getattr(self, name)]:
             hint = " (see --motion)" if kind == "videos" else ""
             note(f"Not used, as these {kind} get their motion from {motion}{hint}: {', '.join(unused)}.")
-        return replace(self, motion=motion, **cleared)
+        return self.for_kind(kind)
 
     def for_own_files(self) -> Self:
         """Bounds the size at which flow is estimated, unless the user has. A manifest's is native."""
         return replace(self, flow_max_side=USER_FLOW_MAX_SIDE) if self.flow_max_side is None else self
 
 
+stills_option = option(
+    "--stills/--no-stills",
+    default=None,
+    show_default="frames, if they look it",
+    help="Whether a folder's pictures are separate photos, or a video's frames.",
+)
 motion_options = group_of(
     option("--depth-model", metavar="HUB_NAME|DIR", show_default=DEFAULT_DEPTH_MODEL, help="For stills."),
     option("--depth-from", type=path, metavar="DIR", help="Depth maps, named like their images."),

@@ -13,6 +13,15 @@ ALONE = "has a gap in the frame numbers on both sides, so it has no flow; number
 _CLOCK = re.compile(r"(?<!\d)[0-2]\d([-_:.])[0-5]\d\1[0-5]\d")
 
 
+def is_a_series(names: Sequence[str]) -> bool:
+    """Whether `frame_places` takes these names."""
+    try:
+        frame_places(names, Path())
+    except BadFile:
+        return False
+    return True
+
+
 def frame_places(names: Sequence[str], folder: Path) -> dict[str, int]:
     """Returns each name's place in its video, from 0 and in order. A gap in the numbers leaves a place out.
 

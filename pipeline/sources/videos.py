@@ -53,7 +53,7 @@ def timing_of(path: Path) -> Timing:
                 image.load()
             milliseconds = round(image.info.get("duration") or 0)
             return Timing(frames, Fraction(1000, milliseconds) if milliseconds else USUAL_RATE)
-    with _opened(path) as (_, stream):
+    with open_video(path) as (_, stream):
         return Timing(stream.frames or None, _rate(stream))
 
 
@@ -73,17 +73,17 @@ def decode_video(path: Path) -> Iterator[TimedFrame]:
 
     from av.video.reformatter import VideoReformatter
 
-    with _opened(path) as (container, stream):
+    with open_video(path) as (container, stream):
         reformatter = VideoReformatter()  # one for all frames: it takes seconds to set up for HDR
         interval, seconds = 1 / _rate(stream), Fraction(0)
         first: VideoFrame | None = None
         stamp: Fraction | None = None
         for frame in _decoded(path, container, stream):
-            before, stamp = stamp, None if frame.pts is None else frame.pts * _fraction(stream.time_base)
+            before, stamp = stamp, None if frame.pts is None else frame.pts * as_fraction(stream.time_base)
             if first is not None:  # joined streams restart their clock, and raw ones have none
                 seconds += stamp - before if stamp and before is not None and stamp > before else interval
             first = first or frame
-            shape = _fraction(stream.sample_aspect_ratio or 1) ** (-1 if _turn(first)[0] else 1)
+            shape = as_fraction(stream.sample_aspect_ratio or 1) ** (-1 if _turn(first)[0] else 1)
             yield TimedFrame(seconds, partial(_convert, reformatter, frame, first), shape)
 
 
@@ -116,7 +116,8 @@ def _decoded(path: Path, container: "InputContainer", stream: "VideoStream") -> 
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    """Opens a video file with its main stream. Errors in reading it become `BadFile`."""
     import av
 
     options = {"format_whitelist": _CONTAINERS}
@@ -135,18 +136,21 @@ def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
             yield container, stream
     except av.FFmpegError as error:
         raise _damaged(path, error.strerror) from None
+    except OSError as error:
+        raise BadFile(path, f"cannot be read ({error.strerror})") from None
 
 
 def _damaged(path: Path, detail: object) -> BadFile:
     return BadFile(path, f"is damaged, or is not a video ({detail}); copy or export it again")
 
 
-def _fraction(number: Any) -> Fraction:
-    return Fraction(number.numerator, number.denominator)  # PyAV has a type of its own
+def as_fraction(number: Any) -> Fraction:
+    """Converts one of PyAV's ratios, which have a type of their own."""
+    return Fraction(number.numerator, number.denominator)
 
 
 def _rate(stream: "VideoStream") -> Fraction:
-    return _fraction(stream.guessed_rate or stream.average_rate or USUAL_RATE)
+    return as_fraction(stream.guessed_rate or stream.average_rate or USUAL_RATE)
 
 
 def _convert(reformatter: Any, frame: "VideoFrame", first: "VideoFrame") -> Rgb:

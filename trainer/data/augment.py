@@ -50,7 +50,7 @@ def _jitter(image: Tensor, factors: Tensor) -> Tensor:
     rgb = image.float()
     grey = torch.stack([weight * rgb[..., n] for n, weight in enumerate(_LUMA)]).sum(0)[..., None]
     rgb = torch.lerp(grey.mean((1, 2, 3), keepdim=True), torch.lerp(grey, rgb, saturation), contrast)
-    return (rgb * brightness).round_().clamp_(0, 255).byte()
+    return rgb.mul_(brightness).round_().clamp_(0, 255).byte()
 
 
 def _turn(flow: Tensor, angles: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ class TrainingStream:
         rng = Random(f"{seed}@{position}")
         # Drawn first, so that runs which differ only in `still_flow` see the same flips.
         allowed = self.sampling.augmentation.flip_axes
-        flipped = [axis for axis in (1, 0) if rng.random() < 0.5 and axis in allowed]
+        flipped: list[int] = [axis for axis in (1, 0) if rng.random() < 0.5 and axis in allowed]
         is_still = target.entry.video is None
         for pair, frame in zip(row, [target] if is_still else frames, strict=False):
             image = decode_padded(*frame, IMAGE, flipped, with_mask=frame is target)

@@ -1,89 +1,109 @@
-"""Writes predictions: masks, soft maps, and an overlay to look at."""
+"""The files that `predict` writes for one input: masks, soft maps, cut-outs and an overlay."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from fractions import Fraction
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFilter
 
-from pipeline.common.console import progress_bar
-from pipeline.common.files import commit, temporary_in
+from pipeline.common.files import SCRATCH, temporary_in
+from pipeline.common.opencv import import_opencv
+from pipeline.flow.finding import Source
 from pipeline.flow.frames import InputFrame
-from pipeline.flow.inputs import Input
-from pipeline.sources.labels.mask_values import Mask
+from pipeline.sources.pictures import read_picture
+from pipeline.sources.videos import Rgb, timing_of
 from trainer.inference.segment import Prediction
 
-_OVERLAY_SIDE = 1920
-_TICK = Fraction(1, 90_000)  # of a second
-_TINT = (255, 40, 120)
+MASKS, SOFT, CUTOUTS = "masks", "soft", "cutouts"
+# A network is never quite sure. Unstretched, the object would be faintly clear and its background a haze.
+_ALPHA = np.rint(np.interp(np.arange(256), [12, 243], [0, 255])).astype(np.uint8)
 
 
-def save_png(pixels: NDArray[Any], folder: Path, name: str) -> None:
-    """Saves a mask or grey levels [H, W] as `folder/NAME.png`."""
-    file = folder / f"{name}.png"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).convert("L").save(file, compress_level=3)
+@dataclass(frozen=True)
+class Output:
+    """One input's results. A file has its name only once it is whole, so one that exists is done."""
 
+    source: Source
+    out: Path
+    wanted: Sequence[str]  # folders with a PNG for each frame
 
-def write_predictions(
-    results: Iterable[tuple[InputFrame, Prediction]], given: Input, out: Path, *, soft: bool
-) -> Path:
-    """Writes the masks and the overlay, and returns the overlay's file."""
-    file = out / ("overlay.jpg" if given.kind == "stills" else "overlay.mp4")
-    with progress_bar(given.length, "frame") as bar, ExitStack() as stack:
-        show = None
-        for number, (frame, prediction) in enumerate(results):
-            save_png(prediction.mask, out / "masks", frame.name)
-            if soft:
-                save_png(prediction.grey, out / "soft", frame.name)
-            picture = _overlay(frame.rgb, prediction.mask)
-            if given.kind == "stills":
-                picture.save(file, quality=92)
+    @property
+    def folder(self) -> Path:
+        return self.out / self.source.folder
+
+    @property
+    def overlay(self) -> Path:
+        if self.source.shares_folder:
+            return self.folder / "overlays" / f"{self._own(self.source.name)}.jpg"
+        return self.folder / ("overlay.jpg" if self.source.kind == "stills" else "overlay.mp4")
+
+    def file(self, folder: str, frame: str) -> Path:
+        """Returns the PNG of a frame, or of the photo, in `MASKS`, `SOFT` or `CUTOUTS`."""
+        return self.folder / folder / f"{self._own(frame)}.png"
+
+    def lacks(self, frame: str) -> list[str]:
+        """Returns the wanted folders that have no PNG for this frame yet."""
+        return [folder for folder in self.wanted if not is_written(self.file(folder, frame))]
+
+    def is_complete(self) -> bool:
+        """Whether nothing is left to do."""
+        if not is_written(self.overlay):
+            return False
+        if self.source.kind == "stills":
+            return not self.lacks(self.source.name)
+        frames = timing_of(self.overlay).frames
+        return all(sum(map(is_written, self._pngs(folder))) == frames for folder in self.wanted)
+
+    def existing(self) -> Iterator[Path]:
+        """Yields every file that lies where this input's results go, wanted this time or not."""
+        pngs = (file for folder in (MASKS, SOFT, CUTOUTS) for file in self._pngs(folder))
+        return filter(Path.exists, chain([self.overlay], pngs))
+
+    def write(self, frame: InputFrame, prediction: Prediction | None) -> NDArray[np.uint8]:
+        """Writes the PNGs that a frame lacks, and returns its mask as 0 and 255.
+
+        A frame that lacks none needs no prediction. Any thread may call it.
+        """
+        if prediction is None:
+            return np.asarray(read_picture(self.file(MASKS, frame.name)).image)
+        cv2, mask = import_opencv(), prediction.mask * np.uint8(255)
+        for folder in self.lacks(frame.name):
+            if folder == CUTOUTS:
+                self.save(_cutout(frame.rgb, prediction.grey), self.file(folder, frame.name))
+            elif folder == SOFT:
+                self.save(prediction.grey, self.file(folder, frame.name))
             else:
-                show = show or stack.enter_context(
-                    _video_writer(file, given.rate, picture.size, frame.pixel_shape)
-                )
-                show(picture, number / given.rate if frame.seconds is None else frame.seconds)
-            bar.update()
-    return file
+                unfiltered = (cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)  # quicker, and smaller
+                self.save(mask, self.file(folder, frame.name), unfiltered)
+        return mask
+
+    def save(self, pixels: NDArray[np.uint8], file: Path, options: Sequence[int] = ()) -> None:
+        """Saves grey levels, BGR or BGRA. OpenCV takes half the time of Pillow."""
+        _, data = import_opencv().imencode(file.suffix, pixels, options)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with temporary_in(self.out / SCRATCH) as draft:
+            draft.write_bytes(data)
+            draft.replace(file)  # with no flush, which would cost more than the frame
+
+    def _own(self, name: str) -> str:
+        path = PurePosixPath(name)
+        return str(path.relative_to(self.source.folder)) if self.source.shares_folder else path.name
+
+    def _pngs(self, folder: str) -> Iterator[Path]:
+        if self.source.shares_folder:
+            return iter([self.file(folder, self.source.name)])
+        return (self.folder / folder).glob("*.png")
 
 
-def _overlay(rgb: NDArray[np.uint8], mask: Mask) -> Image.Image:
-    """The object tinted and outlined. Both sides are even, as a browser's decoder needs them."""
-    scale = min(_OVERLAY_SIDE / max(mask.shape), 1)
-    height, width = (max(int(side * scale) // 2 * 2, 2) for side in mask.shape)
-    frame = Image.fromarray(rgb).resize((width, height), Image.Resampling.BILINEAR)
-    inside = Image.fromarray(mask).convert("L").resize((width, height), Image.Resampling.NEAREST)
-    frame.paste(_TINT, mask=inside.point(lambda level: level * 0.45))
-    frame.paste(_TINT, mask=inside.filter(ImageFilter.FIND_EDGES))
-    return frame
+def is_written(file: Path) -> bool:
+    """Whether a file is there. A power cut can leave an empty one."""
+    return file.is_file() and file.stat().st_size > 0
 
 
-@contextmanager
-def _video_writer(
-    file: Path, rate: Fraction, size: tuple[int, int], pixel_shape: Fraction
-) -> Iterator[Callable[[Image.Image, Fraction], None]]:
-    """H.264 in MP4 with its index first, which browsers play as it loads. It is named once it is whole."""
-    import av
-
-    with temporary_in(file.parent.absolute()) as temporary:
-        with av.open(str(temporary), "w", format="mp4", options={"movflags": "+faststart"}) as container:
-            stream = container.add_stream("libx264", rate.limit_denominator(1001), {"preset": "veryfast"})
-            codec = stream.codec_context
-            codec.width, codec.height, codec.pix_fmt = *size, "yuv420p"
-            # Unmarked, a large video would be shown with HD's colours, though converted with SD's.
-            codec.colorspace = av.video.reformatter.Colorspace.ITU601
-            codec.sample_aspect_ratio, codec.time_base = pixel_shape, _TICK
-
-            def show(picture: Image.Image, seconds: Fraction) -> None:
-                frame = av.VideoFrame.from_image(picture)
-                frame.pts, frame.time_base = round(seconds / _TICK), _TICK
-                container.mux(stream.encode(frame))
-
-            yield show
-            container.mux(stream.encode())
-        commit(temporary, file)
+def _cutout(rgb: Rgb, grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Returns BGRA, black where it is clear, so that the file does not hold the hidden background."""
+    cv2 = import_opencv()
+    bgra, alpha = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGRA), cv2.LUT(grey, _ALPHA)
+    return np.asarray(cv2.copyTo(cv2.insertChannel(alpha, bgra, 3), alpha))

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from pipeline.common.batches import by_shape, in_batches
+from pipeline.common.opencv import import_opencv
 from pipeline.common.transfer import to_device, to_host
 from trainer.data.decoding import resize_pictures
 from trainer.data.frames import Frame
@@ -26,7 +27,16 @@ from trainer.runtime.hardware import as_input
 class Prediction:
     """The network's output for one frame. Each array is [H, W], at the frame's own size."""
 
-    margin: NDArray[np.float32]  # the object's logit minus the background's
+    coarse: NDArray[np.float32]  # `margin`, perhaps still at the network's size
+    shape: tuple[int, ...]
+
+    @cached_property
+    def margin(self) -> NDArray[np.float32]:
+        """The object's logit minus the background's. It is resized on first use, so in the user's thread."""
+        if self.coarse.shape == self.shape:
+            return self.coarse
+        cv2 = import_opencv()
+        return np.asarray(cv2.resize(self.coarse, self.shape[::-1], interpolation=cv2.INTER_CUBIC))
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
@@ -36,13 +46,14 @@ class Prediction:
     @cached_property
     def soft(self) -> NDArray[np.float32]:
         """The object's probability."""
-        return torch.tensor(self.margin).sigmoid().numpy()
+        return np.asarray(0.5 + 0.5 * np.tanh(0.5 * self.margin))  # the sigmoid, which cannot overflow so
 
-    @cached_property
+    @property  # not cached: on Python 3.11 that would make threads take turns
     def grey(self) -> NDArray[np.uint8]:
         """`soft` in 8 bits, above 127 exactly where `mask` is set."""
-        levels = np.rint(255 * self.soft).astype(np.uint8)
-        return np.where(self.mask, np.maximum(levels, 128), np.minimum(levels, 127))
+        levels: NDArray[np.uint8] = (128 + 127.5 * np.tanh(0.5 * self.margin)).astype(np.uint8)
+        levels[(levels == 128) & ~self.mask] = 127  # a half rounds up
+        return levels
 
 
 class _EncodedFrame(NamedTuple):
@@ -80,7 +91,7 @@ def segment(runner: Runner, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Pr
     clips = _clips(in_batches(encode, frames, runner.batch_size), runner.clip)
     wanted = ((frame, clip) for frame, clip in clips if frame.shape)
     for frame, (margin,) in to_host(in_batches(decode, wanted, runner.batch_size), lag=runner.batch_size):
-        yield frame, Prediction(margin)
+        yield frame, Prediction(margin, margin.shape)
 
 
 def _joined(maps: Sequence[Tensor]) -> Tensor:

@@ -21,4 +21,4 @@ def _weights(before: int, after: int, batch: Tensor) -> Tensor:
     """[len(batch), after, before]. Resizing is linear, so its matrix is the resized identity."""
     identity = torch.eye(before, device=batch.device)[None, None]
     matrix: Tensor = interpolate(identity, (after, before), mode="bicubic")[0]
-    return matrix.to(batch.dtype).expand(len(batch), -1, -1)
+    return matrix.to(batch.dtype).expand(batch.shape[0], -1, -1)

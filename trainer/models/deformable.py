@@ -1,6 +1,7 @@
 """Modulated deformable convolution that gathers whole feature vectors, and not one number at a time."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +26,19 @@ class DeformableConv(nn.Conv2d):
         rows, weights = _corners(offsets.float(), modulation.float())
         # A bilinear sample is a weighted sum of four pixels, which is what `embedding_bag` computes. The
         # inputs share the kernel, so their samples are summed in the same bag and multiplied once.
-        samples = embedding_bag(rows, maps.flatten(0, 3).float(), mode="sum", per_sample_weights=weights)
+        samples = _weighted_sums(maps.flatten(0, 3).float(), rows, weights)
         kernel = self.weight.permute(0, 2, 3, 1).flatten(1)
         return linear(samples.view(batch, height, width, TAPS * channels), kernel).permute(0, 3, 1, 2)
+
+
+def _weighted_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """For each of [M, k] rows and weights, sums those rows of a table [P, C], to give [M, C]."""
+    if torch.compiler.is_exporting():  # ONNX has no such operator, and would loop over the M sums
+        sums: Tensor = reduce(
+            torch.add, (table[row] * weight[:, None] for row, weight in zip(rows.T, weights.T, strict=True))
+        )
+        return sums
+    return embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
 
 def _corners(offsets: Tensor, modulation: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+from PIL import Image
+
 from pipeline.common.console import progress_bar
 from pipeline.common.errors import UserError
 from pipeline.common.files import refuse_used
@@ -17,7 +20,6 @@ from pipeline.shardset.reader import ShardSet
 from trainer.checkpoints.checkpoint import load_checkpoint
 from trainer.data.frames import Frame, FrameRef, list_videos
 from trainer.data.workers import load_in_workers
-from trainer.inference.output import save_png
 from trainer.inference.runner import Runner
 from trainer.inference.segment import Prediction, segment
 from trainer.runtime.hardware import Hardware
@@ -71,7 +73,7 @@ def score_checkpoint(
         def keep(folder: Path | None, soft: bool, name: str, prediction: Prediction) -> None:
             bar.update()
             if folder:
-                save_png(prediction.grey if soft else prediction.mask, folder, name)
+                _save_png(prediction.grey if soft else prediction.mask, folder, name)
 
         for name, report in reports.items():
             folder = out / name if out and len(sets) > 1 else out
@@ -124,3 +126,9 @@ def score_videos(
                 break
     rate = sum(map(len, scores.values())) / (time.perf_counter() - started)
     return Scored({video: protocol.within_ends(frames) for video, frames in scores.items()}, rate)
+
+
+def _save_png(pixels: NDArray[Any], folder: Path, name: str) -> None:
+    file = folder / f"{name}.png"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).convert("L").save(file, compress_level=3)

@@ -106,7 +106,7 @@ def _given(flags: Mapping[str, Any], table: type[Table]) -> dict[str, Any]:
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings with each key of a table as `TABLE.KEY`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         flat |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
     return flat

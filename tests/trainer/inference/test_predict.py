@@ -65,7 +65,11 @@ def test_a_folder_of_frames_gives_what_a_build_and_evaluate_give(model, sets, tm
 def test_a_phones_video_gets_upright_masks_and_an_overlay_that_browsers_play(run):
     set_display_matrix(write_video(Path("clip.mp4"), sliding(0, 5), rate=30), *TURNS["clockwise"][0])
     predict(run, "clip.mp4").succeeded()
-    assert sorted(hashes_under("out")) == [*(f"masks/{n:05d}.png" for n in range(5)), "overlay.mp4"]
+    assert sorted(hashes_under("out")) == [
+        ".predictions.json",
+        *(f"masks/{n:05d}.png" for n in range(5)),
+        "overlay.mp4",
+    ]
     assert {mask.shape for mask in pictures_in("out/masks")} == {(96, 64)}
     with av.open("out/overlay.mp4") as container:
         (stream,) = container.streams
@@ -175,12 +179,13 @@ def test_a_depth_model_serves_for_a_video_too(run, videos, shared):
 
 def test_bad_input_is_explained_and_nothing_is_overwritten(run, videos):
     frames = videos / "images/walk"
-    predict(run, "absent.mp4").refused("no file or folder absent.mp4")
-    predict(run, videos / "images").refused("holds no frames")
+    predict(run, "absent.mp4").refused("absent.mp4 does not exist")
+    Path("empty").mkdir()
+    predict(run, "empty").refused("holds no pictures and no videos")
     Path("notes.mp4").write_text("not a video")
     predict(run, "notes.mp4").refused("not a video")
     save(texture(0, 50, 50), frames / "00001.jpg")
-    predict(run, frames).refused("00001 is 50x50")
+    predict(run, frames, "--no-stills").refused("00001.jpg is 50x50")
     truncate(frames / "00001.jpg")
     predict(run, frames).refused("00001.jpg is truncated")
     save(box(), Path("out/masks/00000.png"))

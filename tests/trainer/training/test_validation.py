@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from commands import build_learnable_videos, build_videos, evaluate, fit
 from datasets_on_disk import write_videos
-from runs import log_of, same_weights
+from runs import log_of, same_weights, weights_of
+from trainer.training.validation import Validation
 
 
 def scores_in(run):
@@ -42,3 +44,21 @@ def test_a_set_that_would_mislead_or_fail_is_refused_before_training(sets, tmp_p
     fit(sets / "mixed", "--val-shards", sets / "videos").refused("trained on", "--allow-overlap")
     assert not Path("run").exists()
     fit(sets / "mixed", "--val-shards", sets / "videos", "--allow-overlap").succeeded("trained on")
+
+
+def test_the_best_checkpoint_is_kept_across_a_resume_and_says_where_it_was_chosen(sets, videos, monkeypatch):
+    def train(steps, *scores, on=sets / "held-out"):
+        with monkeypatch.context() as patch:
+            coming = iter(scores)
+            patch.setattr(Validation, "score", lambda *_: {"val_JF_mean": next(coming)})
+            return fit(sets / "mixed", "--steps", steps, "--save-every", 1, "--val-shards", on)
+
+    train(2, 0.3, 0.6).succeeded("best.safetensors, at step 2")
+    at_its_step = weights_of("run")
+    train(4, 0.5, 0.6).succeeded("at step 2: JF_mean 0.6000")
+    best = load_file("run/best.safetensors")
+    assert all(best[name].equal(tensor) for name, tensor in at_its_step.items())
+    evaluate("--checkpoint", "run/best.safetensors", "--shards", sets / "held-out").succeeded("optimistic")
+    assert "optimistic" not in evaluate("--checkpoint", "run", "--shards", sets / "held-out").text
+    build_videos(write_videos(videos / "new", {"other": 3}, seed=7)).succeeded()
+    train(5, 0.1, on="set").succeeded("at step 5")  # scores on two sets do not compare

@@ -1,0 +1,115 @@
+"""`--vit`, against transformers' own models."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from commands import evaluate, fit
+from runs import config_of, weights_of
+from trainer.checkpoints import published_vit
+from trainer.checkpoints.checkpoint import load_checkpoint
+from trainer.checkpoints.published_vit import PublishedVit
+from trainer.models.backbones import IMAGENET_MEAN, IMAGENET_STD
+from trainer.models.vit import Vit
+from vits import save_vit
+
+IMAGENET = (IMAGENET_MEAN, IMAGENET_STD)
+
+
+def loaded(source):
+    published = PublishedVit(source)
+    vit = Vit(**published.shape().model_dump())
+    published.load_into(vit)
+    return vit
+
+
+@pytest.mark.parametrize(
+    ("model", "config", "statistics", "side"),
+    [
+        ("Dinov2Model", {}, IMAGENET, 84),
+        ("Dinov2Model", {"use_swiglu_ffn": True}, IMAGENET, 42),
+        ("Dinov2ForImageClassification", {}, IMAGENET, 56),
+        ("Dinov2WithRegistersModel", {"num_register_tokens": 3}, IMAGENET, 56),
+        ("ViTModel", {"intermediate_size": 23, "patch_size": 8}, (0.5, 0.5), 80),
+    ],
+)
+def test_tokens_are_those_of_transformers(model, config, statistics, side):
+    oracle, picture = save_vit("vit", model, **config).base_model, torch.rand(2, 3, side, side)
+    mean, std = (torch.tensor(each).view(-1, 1, 1) for each in statistics)
+    options = {"interpolate_pos_encoding": True} if model == "ViTModel" else {}
+    ours = loaded("vit")(picture).flatten(2).mT
+    theirs = oracle((picture - mean) / std, **options).last_hidden_state[:, -ours.shape[1] :]
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_a_models_own_normalisation_is_used():
+    save_vit("vit")
+    Path("vit/preprocessor_config.json").write_text('{"image_mean": [0, 0.25, 0.5], "image_std": [1, 2, 4]}')
+    vit = loaded("vit")
+    assert (vit.mean.flatten().tolist(), vit.std.flatten().tolist()) == ([0, 0.25, 0.5], [1, 2, 4])
+
+
+@pytest.mark.parametrize(("model", "size"), [("depthflow", 72), ("tsanet", 64)])
+def test_a_checkpoint_holds_its_vit_and_not_the_path_to_it(model, size, sets, tmp_path):
+    save_vit(folder := tmp_path / "private/dino")
+    fit(sets / "mixed", "--model", model, "--size", size, "--vit", folder).succeeded()
+    assert b"private" not in Path("run/model.safetensors").read_bytes()
+    pretrained = loaded(str(folder)).positions
+    shutil.rmtree(folder)
+    assert 0 < (load_checkpoint("run")[0].vit.backbone.positions - pretrained).abs().max() < 1e-4
+    evaluate("--checkpoint", "run", "--shards", sets / "held-out").succeeded()
+    fit(sets / "mixed", "--init", "run", out="next").succeeded("vit dino")
+    assert weights_of("next").keys() == weights_of("run").keys()
+    fit(sets / "mixed", "--init", "run", "--no-vit", out="other").refused("vit dino, not None")
+
+
+def test_quick_takes_dinov2_from_the_hub_once_and_no_vit_leaves_it_out(sets, monkeypatch):
+    fit(sets / "mixed", "--vit", "facebook/absent").refused("facebook/absent", "hub", "--no-vit")
+    fit(sets / "mixed", "--recipe", "quick", "--no-vit", out="plain").succeeded("lr_decay cosine")
+    assert not [name for name in weights_of("plain") if name.startswith("vit")]
+    save_vit("cached")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            published_vit,
+            "fetch_from_hub",
+            lambda _, names, __: next(filter(Path.exists, (Path("cached", name) for name in names))),
+        )
+        fit(sets / "mixed", "--recipe", "quick").succeeded()
+    assert config_of("run")["architecture"]["vit"] == "facebook/dinov2-small"
+    monkeypatch.delattr(published_vit, "fetch_from_hub")
+    fit(sets / "mixed", "--recipe", "quick").succeeded("resumed at step 2")
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "facebook/dinov2-small", "deit_tiny_patch16_224"])
+def test_a_plain_vit_as_a_backbone_is_pointed_to_vit(name, sets):
+    fit(sets / "mixed", "--backbone", name).refused("plain ViT", "--vit")
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"model_type": "resnet"}, "model_type resnet"),
+        ({"num_hidden_layers": 3}, "does not hold the ViT"),
+        ({"image_size": 70}, "does not hold the ViT"),
+        ({"patch_size": [14, 7]}, "square patches"),
+        ({"num_hidden_layers": 10**6}, "depth"),
+        ({"hidden_size": "wide"}, "not JSON as transformers saves it"),
+    ],
+)
+def test_a_folder_that_does_not_fit_is_named(change, said, sets):
+    save_vit("vit")
+    config = Path("vit/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    fit(sets / "mixed", "--vit", "vit").refused(said)
+    assert not Path("run").exists()
+
+
+def test_a_missing_folder_and_other_weights_on_resuming_are_named(sets):
+    fit(sets / "mixed", "--vit", "./absent").refused("not a folder")
+    save_vit("vit")
+    fit(sets / "mixed", "--vit", "vit").succeeded()
+    save_vit("vit", seed=1)
+    fit(sets / "mixed", "--vit", "vit").refused("other starting weights")
