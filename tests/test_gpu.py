@@ -20,6 +20,9 @@ from pipeline.flow.batched import flow_pictures, stored_depths
 from streams import stream_of
 from trainer.checkpoints.architecture import Architecture
 from trainer.checkpoints.networks import random_network
+from trainer.data.augment import augment
+from trainer.data.augmentation import Augmentation
+from trainer.data.batch import Batch
 from trainer.data.frames import Frame
 from trainer.data.loader import load_batches
 from trainer.inference import Segmenter
@@ -29,8 +32,10 @@ from trainer.models.depthflow import Decoder
 from trainer.runtime.distributed import Distributed
 from trainer.runtime.hardware import Hardware
 from trainer.training import fast_paths
+from trainer.training.initial_weights import InitialWeights
 from trainer.training.learner import Learner
 from trainer.training.recipe import resolve_recipe
+from vits import save_vit
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -65,10 +70,15 @@ def test_mixed_precision_learns_across_a_resume_and_scores_alike_on_the_cpu(mode
 
 def learner_on(gpu, sets, model="depthflow", backbone="mit-b0"):
     settings = {"backbone": backbone, "size": [64, 96], "width": 8, "batch_size": 4, "lr": 1e-4}
-    recipe = resolve_recipe(model, settings)
-    torch.manual_seed(0)
-    learner = Learner(random_network(recipe.architecture), recipe, gpu, Distributed())
-    stream = stream_of(sets / "mixed", sizes=recipe.size, clip=learner.network.clip)
+    if model == "quick":
+        save_vit("vit")
+        settings |= {"vit": "vit", "steps": 12, "warmup_steps": 3, "weight_decay": 0.1}
+        settings |= {"zoom": 1.5, "shift": 0.1, "colour_jitter": 0.3, "turn_flow": 180}
+    recipe = resolve_recipe(model, settings | {"pretrained": False})
+    learner = Learner(InitialWeights().network(recipe), recipe, gpu, Distributed())
+    stream = stream_of(
+        sets / "mixed", sizes=recipe.size, clip=learner.network.clip, augmentation=recipe.augment
+    )
     learner.prepare(stream, compiled=False)
     return learner, stream
 
@@ -82,7 +92,9 @@ def losses_of(learner, stream, gpu, steps=12):
         return torch.stack([learner.train_step(batch).loss for batch in batches]).tolist()
 
 
-@pytest.mark.parametrize(("model", "backbone"), [("depthflow", "mit-b0"), ("tsanet", "resnet10t")])
+@pytest.mark.parametrize(
+    ("model", "backbone"), [("depthflow", "mit-b0"), ("tsanet", "resnet10t"), ("quick", "resnet10t")]
+)
 def test_captured_steps_of_two_sizes_are_the_eager_steps(model, backbone, sets, gpu, monkeypatch, capsys):
     exact = replace(gpu, precision=torch.float32)
     captured, stream = learner_on(exact, sets, model, backbone)
@@ -121,7 +133,7 @@ def test_a_step_that_cannot_be_captured_trains_eagerly(fault, sets, gpu, monkeyp
     assert torch.cuda.memory_stats()["active_bytes.all.current"] < before + 5 * 10**7
 
 
-@pytest.mark.parametrize("model", ["depthflow", "tsanet"])
+@pytest.mark.parametrize("model", ["depthflow", "tsanet", "quick"])
 def test_a_training_step_never_waits_for_the_gpu(model, sets, gpu):
     learner, stream = learner_on(gpu, sets, model)
     with load_batches(gpu, stream, range(2), Distributed()) as batches:
@@ -195,8 +207,18 @@ def test_raft_gives_the_cpus_pictures(name):
         assert distance(ours.pixels, theirs.pixels).mean() < 1
 
 
+def test_augmentation_is_the_cpus(sets, gpu):
+    batch = stream_of(sets / "mixed").batch(0, range(4))
+    settings = Augmentation(zoom=1.5, shift=0.1, colour_jitter=0.3, turn_flow=180)
+    on_cpu, on_gpu = (
+        augment(Batch(batch.pixels.to(at)), settings, 0, range(4)).pixels.cpu() for at in ("cpu", gpu.device)
+    )
+    assert distance(on_cpu, on_gpu).mean() < 0.1 < distance(on_cpu, batch.pixels).mean()
+
+
 def test_predictions_along_a_video_are_the_cpus(sets):
-    fit(sets / "mixed", "--model", "tsanet").succeeded()
+    save_vit("vit")
+    fit(sets / "mixed", "--model", "tsanet", "--vit", "vit").succeeded()
     on_cpu, on_gpu = (
         [prediction.soft for prediction in Segmenter("run", device=device).video(sliding(0, 40))]
         for device in ("cpu", "cuda")

@@ -68,20 +68,19 @@ class Output:
         """
         if prediction is None:
             return np.asarray(read_picture(self.file(MASKS, frame.name)).image)
-        cv2, mask = import_opencv(), prediction.mask * np.uint8(255)
+        mask = prediction.mask * np.uint8(255)
+        pictures = {
+            MASKS: lambda: mask,
+            SOFT: lambda: prediction.grey,
+            CUTOUTS: lambda: _cutout(frame.rgb, prediction.grey),
+        }
         for folder in self.lacks(frame.name):
-            if folder == CUTOUTS:
-                self.save(_cutout(frame.rgb, prediction.grey), self.file(folder, frame.name))
-            elif folder == SOFT:
-                self.save(prediction.grey, self.file(folder, frame.name))
-            else:
-                unfiltered = (cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)  # quicker, and smaller
-                self.save(mask, self.file(folder, frame.name), unfiltered)
+            self.save(pictures[folder](), self.file(folder, frame.name))
         return mask
 
-    def save(self, pixels: NDArray[np.uint8], file: Path, options: Sequence[int] = ()) -> None:
+    def save(self, pixels: NDArray[np.uint8], file: Path) -> None:
         """Saves grey levels, BGR or BGRA. OpenCV takes half the time of Pillow."""
-        _, data = import_opencv().imencode(file.suffix, pixels, options)
+        _, data = import_opencv().imencode(file.suffix, pixels)
         file.parent.mkdir(parents=True, exist_ok=True)
         with temporary_in(self.out / SCRATCH) as draft:
             draft.write_bytes(data)
