@@ -1,5 +1,6 @@
 """The command `python -m trainer.predict`."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ def main(
     was trained with take the place of the defaults below.
     """
     cli.refuse_both(options, *EXCLUSIVE)
+    # torch's idle threads would spin on the cores that decode and write.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     # Imported late, so that --help does not wait for torch.
     from trainer.inference import Segmenter

@@ -35,8 +35,9 @@ def open_source(source: Source, *, trusted: bool) -> Video:
     if not path.is_dir():
         decoded = (
             InputFrame(str(prefix / f"{n:05d}"), at.rgb(), seconds=at.seconds, pixel_shape=at.pixel_shape)
-            for n, at in enumerate(decode_video(path))
+            for n, at in enumerate(in_background(decode_video(path)))
         )
+        # One thread decodes, and another converts to RGB.
         return Video(in_background(decoded), timing_of(path).rate)
     files = Folder(path, nested=False).files
     for first, *twins in files.values():

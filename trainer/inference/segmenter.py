@@ -75,7 +75,7 @@ class Segmenter:
         def with_flow() -> Iterator[Frame]:
             for number, (frame, flow) in enumerate(self._flow_paths[kind](small, on_fault)):
                 waiting.append(frame.original or frame)
-                image, picture = (downscale_if_large(torch.tensor(rgb), size) for rgb in (frame.rgb, flow))
+                image, picture = map(self._as_tensor, (frame.rgb, flow))
                 video = "" if kind == "videos" else str(number)  # photos are not each other's neighbours
                 place = number if frame.place is None else frame.place
                 yield Frame(video, place, frame.name, image, picture, shape=(size, size))
@@ -91,6 +91,11 @@ class Segmenter:
         most, sides = self._options.flow_max_side, frame.rgb.shape[:2]
         for_network = math.ceil(self._runner.size * max(sides) / min(sides))
         return frame.downscaled(max(most, for_network, USER_FLOW_MAX_SIDE)) if most else frame
+
+    def _as_tensor(self, rgb: NDArray[np.uint8]) -> torch.Tensor:
+        pixels = torch.from_numpy(np.require(rgb, requirements="CW"))
+        # A downscaled frame is left for the device to resize.
+        return pixels if self._options.flow_max_side else downscale_if_large(pixels, self._runner.size)
 
     def _load_flow_path(self, kind: Kind) -> _WithFlow:
         options = self._options.applied_to(kind)

@@ -1,5 +1,6 @@
 """What a run shows of itself: a progress bar, `log.jsonl`, and TensorBoard curves and pictures."""
 
+import io
 import json
 import os
 import re
@@ -10,7 +11,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TextIO
 
 import torch
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 from torch.utils.tensorboard import summary
@@ -65,8 +68,14 @@ class _FileLogger(Logger):
         target = batch.image.shape[1] // 2
         masks = (255 * mask[:, None].expand(-1, 3, -1, -1).byte() for mask in (batch.mask, predicted))
         rows = torch.cat([batch.image[:, target], batch.flow[:, target], *masks], dim=3)[:_SAMPLES_SHOWN]
-        picture = summary.image(_PICTURE_TAG, torch.cat(list(rows), dim=1), dataformats="CHW")
-        _write_event(self._events, step, summary=picture)
+        picture = Image.fromarray(rows.permute(0, 2, 3, 1).flatten(0, 1).cpu().numpy())
+        picture.save(data := io.BytesIO(), "JPEG", quality=90)  # torch's PNG would idle a GPU for a second
+        image = Summary.Image(
+            height=picture.height, width=picture.width, colorspace=3, encoded_image_string=data.getvalue()
+        )
+        _write_event(
+            self._events, step, summary=Summary(value=[Summary.Value(tag=_PICTURE_TAG, image=image)])
+        )
 
 
 def _write_event(events: BinaryIO, step: int, **content: Any) -> None:
