@@ -77,9 +77,9 @@ def _draw(out: Path) -> None:
         return [picture.sample_row(shards, composed, predicted, name) for name in names]
 
     stills, frames = rows("stills", "0000", "0001"), rows("videos", "scene00/04", "scene01/04")
-    picture.draw({"still:\nflow from\ndepth": stills, "video:\nflow from\nframes": frames}).save(
-        out / "demo.png"
-    )
+    captioned = [("still:\nflow from\ndepth", row) for row in stills]
+    captioned += [("video:\nflow from\nframes", row) for row in frames]
+    picture.draw(captioned, picture.COLUMNS).save(out / "demo.png")
 
 
 if __name__ == "__main__":

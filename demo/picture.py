@@ -1,12 +1,11 @@
 """The demo's closing picture: image, depth, flow, truth and predictions, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from demo.scenes import HEIGHT, WIDTH
 from pipeline.motion import quantise_depth
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import ShardSet
@@ -14,7 +13,7 @@ from pipeline.shardset.schema import FLOW, IMAGE, MASK
 
 Row = list[Image.Image]
 
-_COLUMNS = ("image", "depth", "flow", "truth", "DepthFlow", "TSANet")
+COLUMNS = ("image", "depth", "flow", "truth", "DepthFlow", "TSANet")
 _GAP, _TOP, _LEFT = 4, 26, 104
 
 
@@ -26,19 +25,22 @@ def sample_row(shards: Path, scenes: Path, predictions: Sequence[Path], name: st
     return [image, depth, flow, truth, *(Image.open(folder / f"{name}.png") for folder in predictions)]
 
 
-def draw(rows: Mapping[str, list[Row]]) -> Image.Image:
-    """Takes the rows under each caption."""
-    captioned = [(caption, row) for caption, group in rows.items() for row in group]
-    size = (_LEFT + len(_COLUMNS) * (WIDTH + _GAP), _TOP + len(captioned) * (HEIGHT + _GAP))
-    sheet = Image.new("RGB", size, "white")
+def draw(rows: Sequence[tuple[str, Row]], columns: Sequence[str]) -> Image.Image:
+    """Lays out captioned rows of pictures of one size, under the columns' titles."""
+    cells = rows[0][1]
+    width, height = cells[0].size
+    left = _LEFT if any(caption for caption, _ in rows) else 0
+    sheet = Image.new(
+        "RGB", (left + len(cells) * (width + _GAP), _TOP + len(rows) * (height + _GAP)), "white"
+    )
     pen = ImageDraw.Draw(sheet)
-    for column, title in enumerate(_COLUMNS):
+    for column, title in enumerate(columns):
         pen.text(
-            (_LEFT + column * (WIDTH + _GAP) + WIDTH / 2, _TOP / 2), title, "black", anchor="mm", font_size=15
+            (left + column * (width + _GAP) + width / 2, _TOP / 2), title, "black", anchor="mm", font_size=15
         )
-    for number, (caption, row) in enumerate(captioned):
-        top = _TOP + number * (HEIGHT + _GAP)
-        pen.text((_LEFT / 2, top + HEIGHT / 2), caption, "black", anchor="mm", align="center", font_size=14)
+    for number, (caption, row) in enumerate(rows):
+        top = _TOP + number * (height + _GAP)
+        pen.text((left / 2, top + height / 2), caption, "black", anchor="mm", align="center", font_size=16)
         for column, cell in enumerate(row):
-            sheet.paste(cell, (_LEFT + column * (WIDTH + _GAP), top))
+            sheet.paste(cell, (left + column * (width + _GAP), top))
     return sheet

@@ -3,12 +3,15 @@
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from commands import in_process, pipeline
-from datasets_on_disk import write_videos
+from commands import SMALL_NETWORK, in_process, pipeline
+from datasets_on_disk import box, save, sliding, write_stills, write_videos
+from video_files import write_video
+from vits import save_vit
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -51,3 +54,30 @@ def test_the_examples_that_read_a_set_run(page, last_line, sets, capsys):
     (example,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)
     exec(example, {})
     assert capsys.readouterr().out.strip().endswith(last_line)
+
+
+@pytest.mark.slow
+def test_the_walkthrough_runs_with_small_models(bucket, tmp_path):
+    for name, photos in (
+        ("photos", write_stills(tmp_path / "old", 6)),
+        ("new-photos", write_stills(tmp_path / "new", 2, seed=9)),
+    ):
+        (photos / "images").rename(name)
+    Path("old/masks").rename("masks")
+    for number, name in enumerate(["videos/a", "videos/b", "videos/c", "new-videos/d"]):
+        write_video(Path(f"{name}.mp4"), sliding(20 + number, 5))
+        for frame in (0, 2, 4) if number < 3 else ():
+            save(box(frame), Path(f"video-masks/{Path(name).name}/{frame:05d}.png"))
+    save_vit("vit")
+    small = {
+        "build stills": ["--depth-from", "old/depth"],
+        "build videos": ["--flow-model", "dis"],
+        "fit": [*SMALL_NETWORK, "--vit", "vit", "--steps", 2],
+        "--stills": ["--depth-from", "new/depth"],
+    }
+    text = (CHECKOUT / "docs/walkthrough.md").read_text().replace("s3://bucket", bucket)
+    for command in re.findall(r"^    flowshards (.*)", text, re.MULTILINE):
+        added = [word for sign, words in small.items() if sign in command for word in words]
+        run = pipeline if command.startswith("build") else partial(in_process, "trainer.cli")
+        run(*shlex.split(command), *added).succeeded()
+    assert len(list(Path("results").rglob("cutouts/*.png"))) == 5 + 2

@@ -93,7 +93,7 @@ class Segmenter:
         return frame.downscaled(max(most, for_network, USER_FLOW_MAX_SIDE)) if most else frame
 
     def _as_tensor(self, rgb: NDArray[np.uint8]) -> torch.Tensor:
-        pixels = torch.from_numpy(np.require(rgb, requirements="CW"))
+        pixels = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))
         # A downscaled frame is left for the device to resize.
         return pixels if self._options.flow_max_side else downscale_if_large(pixels, self._runner.size)
 

@@ -250,8 +250,8 @@ def test_the_shipped_list_is_the_rows_of_tsanets_table_3(shipped):
 def test_the_small_lists_arms_differ_in_their_data_alone(shipped):
     runs = shipped("small")
     assert [(*stages(run)[0], run.recipe.still_flow) for run in runs[1:]] == [
-        ("duts", 1200, "stored"),
-        *(("mixed", 1200, flow) for flow in ("stored", "fresh", "image")),
+        ("duts", 400, "stored"),
+        *(("mixed", 400, flow) for flow in ("stored", "image")),
     ]
     assert len({run.recipe.model_copy(update={"still_flow": "stored"}).as_toml() for run in runs}) == 1
 
