@@ -14,7 +14,7 @@ from pipeline.common.threads import in_threads
 from pipeline.flow import FlowMaker
 from pipeline.flow.finding import Faults, find_sources
 from pipeline.flow.frames import Flow, InputFrame
-from pipeline.flow.inputs import count_pictures, open_source, read_photos
+from pipeline.flow.inputs import open_inputs, read_photos
 from pipeline.motion import MotionParams
 from pipeline.shardset.schema import DEPTH, FLOW
 from pipeline.sources.pictures import Picture
@@ -24,23 +24,23 @@ def write_flow(paths: Sequence[Path], out: Path, maker: FlowMaker, *, stills: bo
     """Writes every input's flow. One that cannot be used is named, and the others are finished."""
     refuse_used(out)
     faults, options = Faults(), maker.options
-    sources = find_sources(paths, out, stills, faults)
+    inputs = open_inputs(find_sources(paths, out, stills, faults), stills, faults)
 
     def with_params(photo: InputFrame) -> InputFrame:
         source = photo.name + photo.path.suffix  # as in a build
         return replace(photo, params=MotionParams.for_source(options.seed, source))
 
-    with progress_bar(count_pictures(sources), "frame") as bar:
+    with progress_bar(inputs.frames, "frame") as bar:
 
         def write(results: Iterable[tuple[InputFrame, Flow]]) -> None:
             for _ in in_threads(partial(_write, out, options.raw), results):
                 bar.update()
 
-        if photos := [source for source in sources if source.kind == "stills"]:
-            write(maker.run(map(with_params, read_photos(photos, faults.add)), "stills", faults.add))
-        for video in (source for source in sources if source.kind == "videos"):
+        if inputs.photos:
+            write(maker.run(map(with_params, read_photos(inputs.photos, faults.add)), "stills", faults.add))
+        for video in inputs.videos.values():
             with faults.skipping():
-                write(maker.run(open_source(video, trusted=stills is False).frames, "videos"))
+                write(maker.run(video.frames, "videos"))
     print(f"Wrote {bar.n:,} flow pictures to {out}.")
     faults.raise_if_any()
 

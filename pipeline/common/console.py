@@ -13,8 +13,8 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u206
 
 
 def note(message: str) -> None:
-    """Prints to standard error."""
-    print(printable(message), file=sys.stderr, flush=True)
+    """Prints to standard error, above any progress bar."""
+    tqdm.write(printable(message), sys.stderr)
 
 
 def one_line(text: str) -> str:

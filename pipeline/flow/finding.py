@@ -33,7 +33,7 @@ class Faults:
 
     def add(self, fault: BadFile) -> None:
         """Prints and counts one."""
-        note(f"\nSkipped: {fault}.")  # on a line of its own, below any progress bar
+        note(f"Skipped: {fault}.")
         self.paths.append(fault.path)
 
     @contextmanager

@@ -1,13 +1,12 @@
 """Reads unlabelled videos and photos, in threads and a little ahead of their use."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pipeline.common.threads import in_background, in_threads, usable_threads
-from pipeline.flow.finding import Source
+from pipeline.flow.finding import Faults, Source
 from pipeline.flow.frames import InputFrame
 from pipeline.sources.continuity import look_like_a_video
 from pipeline.sources.folders import Folder
@@ -23,10 +22,36 @@ class Video(NamedTuple):
     """A video whose frames are decoded as they are asked for. Each is named `SOURCE/FRAME`."""
 
     frames: Iterable[InputFrame]
+    length: int | None
     rate: Fraction = USUAL_RATE
 
 
-def open_source(source: Source, *, trusted: bool) -> Video:
+class Inputs(NamedTuple):
+    """The photos, and the videos that could be opened."""
+
+    photos: list[Source]
+    videos: dict[Source, Video]
+
+    @property
+    def frames(self) -> int | None:
+        """The number of photos and frames, if every video states its own."""
+        lengths = [video.length for video in self.videos.values()]
+        return None if None in lengths else len(self.photos) + sum(filter(None, lengths))
+
+
+def open_inputs(sources: Iterable[Source], stills: bool | None, faults: Faults) -> Inputs:
+    """Opens every video, so that what is plainly unusable is named before a model loads."""
+    inputs = Inputs([], {})
+    for source in sources:
+        with faults.skipping():
+            if source.kind == "stills":
+                inputs.photos.append(source)
+            else:
+                inputs.videos[source] = _open_video(source, trusted=stills is False)
+    return inputs
+
+
+def _open_video(source: Source, *, trusted: bool) -> Video:
     """Opens a video file, an animated picture or a folder of frames.
 
     Unless it is `trusted`, a folder's pictures must look like a video.
@@ -38,7 +63,7 @@ def open_source(source: Source, *, trusted: bool) -> Video:
             for n, at in enumerate(in_background(decode_video(path)))
         )
         # One thread decodes, and another converts to RGB.
-        return Video(in_background(decoded), timing_of(path).rate)
+        return Video(in_background(decoded), *timing_of(path))
     files = Folder(path, nested=False).files
     for first, *twins in files.values():
         if twins:
@@ -55,7 +80,7 @@ def open_source(source: Source, *, trusted: bool) -> Video:
     def read(name: str) -> InputFrame:
         return _read(str(prefix / name), files[name][0], places[name])
 
-    return Video(in_threads(read, places, usable_threads()))
+    return Video(in_threads(read, places, usable_threads()), len(places))
 
 
 def read_photos(sources: Iterable[Source], on_fault: Callable[[BadFile], None]) -> Iterator[InputFrame]:
@@ -67,25 +92,11 @@ def read_photos(sources: Iterable[Source], on_fault: Callable[[BadFile], None]) 
         except BadFile as fault:
             return fault
 
-    for result in in_threads(read, sources, usable_threads()):
+    for result in in_threads(read, sources, usable_threads(), ahead=usable_threads()):
         if isinstance(result, BadFile):
             on_fault(result)
         else:
             yield result
-
-
-def count_pictures(sources: Iterable[Source]) -> int | None:
-    """Returns the number of photos and frames, if every readable video states its own."""
-    counts: list[int | None] = []
-    for path, kind, *_ in sources:
-        with suppress(BadFile):  # it is named when its turn comes
-            if kind == "stills":
-                counts.append(1)
-            else:
-                counts.append(
-                    len(Folder(path, nested=False).files) if path.is_dir() else timing_of(path).frames
-                )
-    return None if None in counts else sum(filter(None, counts))
 
 
 def _read(name: str, file: Path, place: int | None = None) -> InputFrame:

@@ -1,23 +1,26 @@
 """What `predict` does: segments any number of videos and photos, as far as that is still to do."""
 
-from collections import Counter, deque
+import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from av import VideoFrame
 
-from pipeline.common.console import note, progress_bar
+from pipeline.common.console import note, printable, progress_bar
 from pipeline.common.files import SCRATCH
 from pipeline.common.threads import in_threads, usable_threads
 from pipeline.flow.finding import Faults, find_sources
 from pipeline.flow.frames import InputFrame
-from pipeline.flow.inputs import Video, count_pictures, open_source, read_photos
+from pipeline.flow.inputs import Inputs, Video, open_inputs, read_photos
 from trainer.inference.ledger import Ledger
-from trainer.inference.output import Output, is_written
+from trainer.inference.output import MASKS, Output, is_written
 from trainer.inference.overlay import OverlayVideo, as_video_frame, draw_overlay
 from trainer.inference.segment import Prediction
 from trainer.inference.segmenter import Segmenter
+
+_PIXELS_IN_A_GROUP = 4 * 10**8
 
 Result = tuple[InputFrame, Prediction | None]  # None where the frame's files are written already
 
@@ -27,42 +30,35 @@ def predict_all(
 ) -> None:
     """Writes every input's results. One that cannot be used is named, and the others are finished."""
     faults = Faults()
-    outputs = [Output(source, out, wanted) for source in find_sources(paths, out, stills, faults)]
-    kinds = {output.source.kind for output in outputs}
-    ledger = Ledger(out, outputs, {kind: segmenter.settings(kind) for kind in kinds})
-    if outputs:
-        note(_summary(outputs, len(ledger.pending)))
-    if ledger.pending:
-        photos, videos = (
-            [at for at in ledger.pending if at.source.kind == kind] for kind in ("stills", "videos")
-        )
-        total = count_pictures(output.source for output in ledger.pending)
-        segmenter.prepare({output.source.kind for output in ledger.pending}, total or 0)
-        with ledger.claim(), progress_bar(total, "frame") as bar:
-            if photos:
-                _write_photos(segmenter, photos, faults, bar.update)
-            for output in videos:
+    outputs = {source: Output(source, out, wanted) for source in find_sources(paths, out, stills, faults)}
+    settings = {kind: segmenter.settings(kind) for kind in {source.kind for source in outputs}}
+    ledger = Ledger(out, list(outputs.values()), settings)
+    inputs = open_inputs((output.source for output in ledger.pending), stills, faults)
+    if summary := _summary(inputs, done=len(outputs) - len(ledger.pending)):
+        note(f"Inputs: {summary}")
+    if kinds := {source.kind for source in chain(inputs.photos, inputs.videos)}:
+        segmenter.prepare(kinds, inputs.frames or 0)
+        with ledger.claim(), progress_bar(inputs.frames, "frame") as bar:
+            _write_photos(segmenter, [outputs[source] for source in inputs.photos], faults, bar.update)
+            for source, video in inputs.videos.items():
                 with faults.skipping():
-                    video = open_source(output.source, trusted=stills is False)
-                    _write_video(segmenter, video, output, bar.update)
-    if outputs[1:]:
-        print(f"Results: {out}")
-    elif outputs and outputs[0].is_complete():
-        print(f"Masks: {outputs[0].folder / 'masks'}\nOverlay: {outputs[0].overlay}")
+                    _write_video(segmenter, video, outputs[source], bar.update)
+    if len(outputs) > 1:
+        print(printable(f"Results: {out}"))
+    elif only := next(filter(Output.is_complete, outputs.values()), None):
+        print(printable(f"Masks: {only.folder / MASKS}\nOverlay: {only.overlay}"))
     faults.raise_if_any()
 
 
-def _summary(outputs: Sequence[Output], pending: int) -> str:
-    counts = Counter(
-        "photos"
-        if kind == "stills"
-        else "folders taken as a video's frames"
-        if path.is_dir()
-        else "video files"
-        for path, kind, *_ in (output.source for output in outputs)
-    )
-    counts["done already"] = len(outputs) - pending
-    return "Inputs: " + "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+def _summary(inputs: Inputs, done: int) -> str:
+    folders = sum(source.path.is_dir() for source in inputs.videos)
+    counts = {
+        "photos": len(inputs.photos),
+        "video files": len(inputs.videos) - folders,
+        "folders taken as a video's frames": folders,
+        "done already": done,
+    }
+    return "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
 
 
 def _write_photos(
@@ -76,9 +72,21 @@ def _write_photos(
         if not is_written(output.overlay):
             output.save(draw_overlay(frame.rgb, mask)[..., ::-1], output.overlay)
 
-    frames = read_photos((output.source for output in outputs), faults.add)
-    for _ in in_threads(write, segmenter.predict(frames, "stills", faults.add), usable_threads()):
-        advance()
+    for photos in _in_groups(read_photos((output.source for output in outputs), faults.add)):
+        for _ in in_threads(write, segmenter.predict(photos, "stills", faults.add), usable_threads()):
+            advance()
+
+
+def _in_groups(photos: Iterable[InputFrame]) -> Iterator[Iterator[InputFrame]]:
+    """Cuts a stream lazily by its pixels. A GPU's batches would hold over a hundred photos at full size."""
+    pixels = 0
+
+    def group_of(photo: InputFrame) -> int:
+        nonlocal pixels
+        pixels += math.prod(photo.rgb.shape[:2])
+        return pixels // _PIXELS_IN_A_GROUP
+
+    return (group for _, group in groupby(photos, group_of))
 
 
 def _write_video(segmenter: Segmenter, video: Video, output: Output, advance: Callable[[], object]) -> None:

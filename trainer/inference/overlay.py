@@ -102,6 +102,6 @@ class OverlayVideo(ExitStack):
             try:
                 yield from track.encode(frame)
             except ValueError:
-                note(f"\nThe sound of {self._source} changes its format, so the overlay's ends there.")
+                note(f"The sound of {self._source} changes its format, so the overlay's ends there.")
                 break
         yield from track.encode()

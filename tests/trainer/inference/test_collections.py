@@ -73,7 +73,8 @@ def test_each_of_many_inputs_gets_what_it_would_alone_and_models_load_once(tsane
     assert "all/cut/overlay.mp4" in overlays()
 
 
-def test_photos_of_any_sizes_are_independent_and_bad_ones_are_named(tsanet, stills):
+def test_photos_of_any_sizes_are_independent_and_bad_ones_are_named(tsanet, stills, monkeypatch):
+    monkeypatch.setattr("trainer.inference.collection._PIXELS_IN_A_GROUP", 3 * 96 * 64)
     write_still(stills, "nested/wide", 9, 130, 50)
     truncate(stills / "images/001.jpg")
     (stills / "depth/002.png").unlink()
@@ -94,7 +95,7 @@ def test_photos_of_any_sizes_are_independent_and_bad_ones_are_named(tsanet, stil
 def test_unrelated_photos_of_one_size_are_not_taken_for_a_video(run, stills):
     predict(run, stills / "images").refused("look unrelated", "--stills", "--no-stills")
     pipeline("flow", stills / "images", "--flow-model", "dis", "--out", "flow").refused("look unrelated")
-    assert not results()
+    assert not Path("out").exists()
     predict(run, stills / "images", "--stills", "--depth-from", stills / "depth").succeeded("photos: 7")
     predict(run, stills / "images", "--no-stills", out="video").succeeded("taken as a video's frames")
 

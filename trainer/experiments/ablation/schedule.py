@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 import trainer
-from pipeline.common.console import printable, progress_bar
+from pipeline.common.console import note, progress_bar
 from pipeline.common.devices import find_devices
 from trainer.experiments.ablation.runs import Run
 from trainer.runtime.signals import defer_signals
@@ -66,7 +66,7 @@ def run_all(runs: Sequence[Run], slots: Sequence[Slot], *, on_finish: Callable[[
                 for job in [job for job in jobs if not stop and job.is_over()]:
                     jobs.remove(job)
                     free.append(job.slot)
-                    bar.write(printable(f"{job.run}: {job.failure or 'finished'}"), sys.stderr)
+                    note(f"{job.run}: {job.failure or 'finished'}")
                     if not job.failure:
                         finished.append(job.run)
                         on_finish()
