@@ -45,6 +45,16 @@ def test_tokens_are_those_of_transformers(model, config, statistics, side):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
 
 
+def test_the_names_in_a_checkpoint_do_not_drift_with_timm():
+    save_vit("vit", num_hidden_layers=1)
+    layers = ["norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"]
+    layers = ["patches", "norm", *(f"blocks.0.{layer}" for layer in layers)]
+    assert set(loaded("vit").state_dict()) == {
+        *(f"{layer}.{tensor}" for layer in layers for tensor in ("weight", "bias")),
+        *["mean", "std", "tokens", "positions", "blocks.0.ls1.gamma", "blocks.0.ls2.gamma"],
+    }
+
+
 def test_a_models_own_normalisation_is_used():
     save_vit("vit")
     Path("vit/preprocessor_config.json").write_text('{"image_mean": [0, 0.25, 0.5], "image_std": [1, 2, 4]}')

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.networks import lively_network
-from commands import evaluate, finish, fit
+from commands import EVERY_SETTING, evaluate, finish, fit
 from datasets_on_disk import distance, sliding
 from runs import assert_close_weights, log_of
 from streams import stream_of
@@ -24,6 +24,7 @@ from trainer.runtime.hardware import Hardware
 from trainer.training import fast_paths
 from trainer.training.recipe import resolve_recipe
 from trainer.training.step import ForwardBackward
+from vits import save_vit
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +69,13 @@ def test_inductor_in_bfloat16_gives_eager_gradients_and_the_loss_falls(model, se
         ForwardBackward(each, recipe, hardware)(batch, torch.tensor(1.0))
         gradients.append(gradients_of(network))
     assert 0 < torch.dist(*gradients) < 0.05 * gradients[0].norm()
+
+
+@pytest.mark.slow
+def test_a_vit_passes_the_check_under_inductor_in_bfloat16(sets):
+    save_vit("vit", num_hidden_layers=1)
+    options = [*EVERY_SETTING, "--freeze-batch-norm", "--compile", "--precision", "bfloat16"]
+    fit(sets / "stills", *options).succeeded("Using torch.compile")
 
 
 @pytest.fixture
