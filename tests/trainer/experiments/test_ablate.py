@@ -206,7 +206,7 @@ def test_the_loss_is_averaged_over_equal_stretches():
 def shipped(sets):
     """The first seed's runs of a shipped list, on stand-ins for its sets."""
     Path("shards").mkdir()
-    scored = dict.fromkeys(("davis-val", "fbms", "youtube-objects", "long-videos"), "held-out")
+    scored = dict.fromkeys(("davis-val", "fbms", "youtube-objects", "long-videos", "visal"), "held-out")
     trained = {"davis": "videos", "ytvos": "videos", "duts": "stills", "mixed": "mixed"}
     for name, stand_in in (scored | trained).items():
         Path("shards", name).symlink_to(sets / stand_in)

@@ -48,7 +48,8 @@ def test_any_four_stride_backbone_gives_logits_that_depend_on_both_pictures(back
         ("resnet81", "Unknown backbone 'resnet81'.*resnet18"),
         ("resnet18.no_such_tag", "Unknown backbone"),
         ("hf-hub:somebody/something", "Unknown backbone"),
-        ("vit_tiny_patch16_224", r"strides \[16\]"),
+        ("vit_tiny_patch16_224", "one stride.*--vit"),
+        ("mixer_s16_224", r"strides \[16\]"),
     ],
 )
 def test_a_wrong_backbone_is_explained(backbone, message):
