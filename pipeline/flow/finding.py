@@ -96,9 +96,9 @@ def _in_file(path: Path, name: str, stills: bool | None, *, alone: bool) -> Sour
 
 
 def _in_folder(path: Path, top: str, out: Path, stills: bool | None) -> Iterator[Source]:
-    own = Folder(path, nested=False).files
+    own = [] if stills else list(Folder(path, nested=False).files)
     # Folders inside a video's folder of frames hold its masks, flow or the like.
-    nested = stills or len(own) < 2 or not is_a_series(list(own))
+    nested = len(own) < 2 or not is_a_series(own)
     if not nested and (inner := [each.name for each in path.iterdir() if each.is_dir() and each != out]):
         note(f"Note: {path} holds a video's frames, so its folders are not read: {some_of(inner)}.")
     pictures, videos = (Folder(path, kinds, [out], nested=nested) for kinds in (PICTURES, VIDEO_FILES))

@@ -93,7 +93,10 @@ def _write_video(segmenter: Segmenter, video: Video, output: Output, advance: Ca
     needs_overlay = not is_written(output.overlay)
 
     def write(result: Result) -> tuple[InputFrame, VideoFrame | None]:
-        frame, mask = result[0], output.write(*result)
+        frame, prediction = result
+        if not (prediction or needs_overlay):  # nothing needs its mask read back
+            return frame, None
+        mask = output.write(frame, prediction)
         return frame, as_video_frame(draw_overlay(frame.rgb, mask)) if needs_overlay else None
 
     with OverlayVideo(output.overlay, output.out / SCRATCH, output.source.path, video.rate) as overlay:

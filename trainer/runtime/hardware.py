@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-import psutil
 import torch
 from torch import Tensor, nn
 
 from pipeline.common.cli import PRECISIONS
 from pipeline.common.devices import find_devices
 from pipeline.common.errors import UserError
+from pipeline.common.threads import usable_cores
 from trainer.runtime.distributed import Distributed
 
 
@@ -38,7 +38,7 @@ class Hardware:
         else:
             torch.cuda.set_device(chosen := torch.device(devices[dist.local_rank]))
             torch.backends.cudnn.benchmark = True
-            cores = len(psutil.Process().cpu_affinity()) // processes
+            cores = usable_cores() // processes
             workers = min(cores, 8) if workers is None else workers
         return cls(chosen, _precision(precision, chosen), workers)
 
