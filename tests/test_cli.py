@@ -106,7 +106,7 @@ def test_an_os_error_gets_its_own_remedy_or_on_request_its_traceback(number, rem
     def fail(*_, **__):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr("pipeline.__main__.ShardSet", fail)
+    monkeypatch.setattr("pipeline.commands.sets.ShardSet", fail)
     outcome = pipeline("verify", "set").refused(os.strerror(number), remedy)
     assert ("permissions" in outcome.text) == (number == errno.EACCES)
     monkeypatch.setenv("FLOWSHARDS_TRACEBACK", "1")

@@ -1,0 +1,62 @@
+"""The commands that make a set: `build` and `mix`."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from click import Choice, IntRange, argument, option
+
+from pipeline.build.options import SHARD_SIZES, BuildOptions
+from pipeline.common import cli
+from pipeline.flow.options import EXCLUSIVE, motion_options
+from pipeline.sources.labels.options import EXCLUSIVE_READINGS, reading_options
+from pipeline.sources.pictures import MadeOn
+
+_SIZES = "{stills} stills, {videos} frames".format_map(SHARD_SIZES)
+_prune_option = option("--prune", is_flag=True, help="Allow dropping samples from the complete set in --out.")
+
+
+@click.command()
+@argument("target", metavar="NAME")
+@option("--root", type=cli.path, metavar="DIR", show_default="data/NAME", help="The unpacked dataset.")
+@option("--images", type=cli.path, metavar="DIR", help="Your stills; or videos, as files or frame folders.")
+@option("--masks", type=cli.path, metavar="DIR|FILE", help="Masks or labels by image, or COCO JSON.")
+@reading_options
+@option("--masks-drawn-on", type=Choice(get_args(MadeOn)), help="For photos with an EXIF orientation.")
+@option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video's first frame.")
+@option("--mask-every", type=cli.POSITIVE, metavar="N", help="A video file's masks count every Nth frame.")
+@option("--skip-bad", is_flag=True, help="Leave out samples that cannot be used, and list them.")
+@option("--out", type=cli.path, metavar="DIR", show_default="shards/NAME")
+@_prune_option
+@option("--shard-size", type=cli.POSITIVE, metavar="SAMPLES", show_default=_SIZES)
+@motion_options
+@option("--workers", type=cli.POSITIVE, show_default="up to 4 a GPU, else one a core")
+@option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")
+@cli.device_option
+def build(target: str, **options: Any) -> None:
+    """Builds a dataset, a mix or your own folders.
+
+    NAME is stills, videos, a manifest such as duts, or FILE.toml. A public dataset that is missing from its
+    default root is downloaded. Run again, it builds only what is missing or has changed.
+    """
+    cli.refuse_both(options, *EXCLUSIVE, *EXCLUSIVE_READINGS, "--workers --scheduler")
+    from pipeline.build import targets
+
+    targets.build(target, BuildOptions(**options))
+
+
+@click.command()
+@argument("sets", nargs=-1, required=True, metavar="SET...")
+@cli.weights_option
+@cli.out_option
+@_prune_option
+def mix(sets: Sequence[str], weights: Sequence[Fraction] | None, out: Path, prune: bool) -> None:
+    """Combines complete sets, with no repacking.
+
+    The mix holds their shards as hard links or copies.
+    """
+    from pipeline.build import targets
+
+    targets.mix(sets, weights, out, prune=prune)

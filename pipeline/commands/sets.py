@@ -1,0 +1,147 @@
+"""The commands that work on a complete set."""
+
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import click
+from click import IntRange, argument, option
+
+from pipeline.common import cli
+from pipeline.common.console import note, one_line, progress_bar, table
+from pipeline.common.errors import UserError, some_of
+from pipeline.report.card import dataset_card
+from pipeline.report.export import export_set
+from pipeline.report.facts import facts_of
+from pipeline.shardset.choice import has_separation
+from pipeline.shardset.errors import REMEDY
+from pipeline.shardset.mix import estimator_notes
+from pipeline.shardset.publish import copy_set
+from pipeline.shardset.reader import ShardSet, open_store
+from pipeline.shardset.schema import Selection
+from pipeline.shardset.select import select_set
+from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.verify import unlisted_tars, verify_shards
+
+_set_argument = argument("location", metavar="SET")
+
+
+def _up_to_one(text: str) -> float:
+    if not 0 <= float(text) <= 1:  # unlike click's FloatRange, this refuses nan
+        raise click.BadParameter(f"{text!r} is not between 0 and 1")
+    return float(text)
+
+
+@click.command()
+@_set_argument
+@cli.out_option
+@option("--rest", type=cli.path, metavar="DIR", help="A second new folder, for all that is not selected.")
+@option("--fraction", type=_up_to_one, metavar="F", help="This share of each part, at random.")
+@option("--count", type=cli.POSITIVE, metavar="N", help="This many stills and videos in all, at random.")
+@option("--seed", type=IntRange(0), default=0, metavar="N", help="For --fraction and --count.")
+@option("--match", multiple=True, metavar="GLOB", help="A still's path or a video's name. May be repeated.")
+@option("--min-separation", type=_up_to_one, metavar="X", help="Drop stills that depth outlines worse.")
+@cli.cache_options
+def select(
+    location: str, out: Path, rest: Path | None, cache_dir: Path | None, cache_size: float, **options: Any
+) -> None:
+    """Makes a new set from some of a set's stills and videos.
+
+    It needs no source files and no model, and never splits a video. --match and --min-separation come first,
+    and --fraction or --count draws from what they leave.
+    """
+    cli.refuse_both(options, "--fraction --count")
+    if options["fraction"] == 0:
+        raise click.UsageError("--fraction must be above 0.")
+    if not (options["fraction"] or options["count"]):
+        options["seed"] = None
+        if not options["match"] and options["min_separation"] is None:
+            raise click.UsageError("Give --fraction, --count, --match or --min-separation.")
+    source = ShardSet(location, Cache.of(cache_dir, cache_size))
+    title = " + ".join(part.name for part in source.parts)
+    selection = Selection(source=title, identity=source.identity, **options)
+    for folder, listing in select_set(source, selection, out, rest, dataset_card).items():
+        print(f"{folder} is complete.")
+        kept = {part.name: part.contents for part in listing.parts}
+        for part in source.parts:
+            print(one_line(f"  {part.name}: {kept.get(part.name, 'left out')}"))
+    unmeasured = [part.name for part in source.parts if not has_separation(part)]
+    if unmeasured and selection.min_separation is not None:
+        note(f"Note: --min-separation measures only stills with depth, and so not {some_of(unmeasured)}.")
+
+
+@click.command()
+@_set_argument
+@argument("destination", metavar="DIR|URL")
+def copy(location: str, destination: str) -> None:
+    """Publishes a set to a store, or fetches one.
+
+    Give the copy's own address, such as s3://bucket/duts. Each file is checked. Run again, it sends only what
+    is missing or damaged.
+    """
+    source, target = ShardSet(location), open_store(destination)
+    with progress_bar(sum(part.size for part in source.parts), "B") as bar:
+        sent = copy_set(source, target, dataset_card, bar.update)
+    files = sum(len(part.files) for part in source.parts)
+    print(f"{target} is complete. Copied {sent:,} of its {files:,} shard files.")
+
+
+@click.command()
+@_set_argument
+def verify(location: str) -> None:
+    """Checks a whole set, and names each damaged shard."""
+    shard_set, damaged = ShardSet(location, check_sizes=False), 0
+    samples = sum(part.samples for part in shard_set.parts)
+    shards = sum(len(part.shards) for part in shard_set.parts)
+    with progress_bar(samples, "sample") as bar:
+        for shard, fault in verify_shards(shard_set):
+            bar.update(shard.samples)
+            if fault:
+                damaged += 1
+                bar.write(one_line(fault.cause))
+    if unlisted := unlisted_tars(shard_set):
+        note(f"Note: these are not part of the set, but stock readers would take them: {some_of(unlisted)}.")
+    if damaged:
+        raise UserError(f"Damaged shards, named above: {damaged:,} of {shards:,}. {REMEDY}")
+    print(f"{shard_set} is whole: {shards:,} shards, {samples:,} samples. Identity {shard_set.identity}")
+
+
+@click.command()
+@_set_argument
+@option("--html", type=cli.path, metavar="FILE", help="Write a page of samples and charts too.")
+@cli.cache_options
+def inspect(location: str, html: Path | None, cache_dir: Path | None, cache_size: float) -> None:
+    """Shows what a set is and how it was made."""
+    from pipeline.report.gallery import gallery
+    from pipeline.report.survey import surveyed_shards
+
+    shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
+    print(f"{shard_set}: format {shard_set.listing.format}, identity {shard_set.identity}")
+    for part in shard_set.parts:
+        print(f"\n{part.name}\n{indent(table(facts_of(part, shard_set.listing).items()), '  ')}")
+    for line in estimator_notes(shard_set.parts):
+        print(f"\n{one_line(line)}")
+    if html:
+        html.parent.mkdir(parents=True, exist_ok=True)
+        samples = sum(shard.labelled for part in shard_set.parts for shard in surveyed_shards(part))
+        with progress_bar(samples, "sample") as bar:
+            html.write_text(gallery(shard_set, bar.update), encoding="utf-8")
+        print(f"Wrote {html}.")
+
+
+@click.command()
+@_set_argument
+@cli.out_option
+@cli.cache_options
+def export(location: str, out: Path, cache_dir: Path | None, cache_size: float) -> None:
+    """Writes the folders that DepthFlow's authors' code reads.
+
+    These are JPEGImages, JPEGFlows and Annotations, with the labelled samples.
+    """
+    shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
+    labelled = sum(part.labelled for part in shard_set.parts)
+    with progress_bar(labelled, "sample") as bar:
+        export_set(shard_set, out, bar.update)
+    print(f"Wrote {labelled:,} samples to {out}.")
+    if unlabelled := sum(part.samples for part in shard_set.parts) - labelled:
+        note(f"Left out, so that the three folders pair up: {unlabelled:,} unlabelled frames.")
