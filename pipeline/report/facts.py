@@ -14,6 +14,8 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Share of training samples": f"{part.weight / sum(each.weight for each in listing.parts):.0%}",
         "Dataset": _unwrapped(origin.credit) or origin.dataset,
         "Selected from": "; then from ".join(map(str, origin.selections)),
+        "Images and masks from": "; then from ".join(map(str, origin.reflows)),
+        "Model-labelled": part.model_labelled_share,
         "Split": origin.split,
         "Terms": _unwrapped(origin.terms) or "Not stated; those of the source images and masks apply",
         "Protocol": origin.protocol,

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
@@ -49,6 +50,11 @@ Array = Annotated[list[T], FailFast()]
 Object = Annotated[dict[str, T], FailFast()]
 
 
+def added(default: Any) -> Any:
+    """A field that is not written while it has its default, so that sets without it keep their identity."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 class Record(BaseModel):
     """A JSON object of the format."""
 
@@ -88,6 +94,7 @@ class Shard(Record):
     labelled: NonNegativeInt
     empty_masks: NonNegativeInt
     full_masks: NonNegativeInt = 0
+    model_labelled: Object[PositiveInt] = added({})  # how many of its masks each model made
     videos: Array[VideoPiece]
     skipped: Array[Skipped]
 
@@ -140,6 +147,17 @@ class Selection(Record):
         )
 
 
+class Reflow(Record):
+    """One use of `reflow`: the set whose images and masks a part kept, and the motion that it had there."""
+
+    source: str  # as in `Selection`
+    identity: Sha256
+    estimator: Estimator
+
+    def __str__(self) -> str:
+        return f"{self.source} (identity {self.identity}), which had {self.estimator}"
+
+
 class Origin(Record):
     """Which dataset a part came from, and how it was built."""
 
@@ -152,8 +170,8 @@ class Origin(Record):
     settings: Object[int | str | None]
     seed: NonNegativeInt
     partial: str | None = None  # how its counts differ from the published dataset's
-    # Oldest first. Left out when empty, so that a build's identity stays what it was.
-    selections: Array[Selection] = Field(default=[], exclude_if=lambda selections: not selections)
+    selections: Array[Selection] = added([])  # oldest first
+    reflows: Array[Reflow] = added([])  # oldest first
 
     def decisive(self) -> dict[str, Any]:
         """Returns the settings that decide the shards' bytes, without those that only describe them."""
@@ -166,8 +184,9 @@ class Origin(Record):
             **self.estimator.settings,
             **self.settings,
             "seed": self.seed,
-            # No build has this, so none takes a selected set for its own.
+            # No build has these, so none takes a derived set for its own.
             **({"selected from": self.selections[-1].identity} if self.selections else {}),
+            **({"pictures from": self.reflows[-1].identity} if self.reflows else {}),
         }
 
 
@@ -188,6 +207,20 @@ class Part(Record):
     @property
     def labelled(self) -> int:
         return sum(shard.labelled for shard in self.shards)
+
+    @property
+    def model_labelled(self) -> dict[str, int]:
+        """How many of its masks each model made."""
+        return dict(sum((Counter(shard.model_labelled) for shard in self.shards), Counter[str]()))
+
+    @property
+    def model_labelled_share(self) -> str | None:
+        """Those counts in words, if there are any."""
+        shares = [
+            f"{count:,} of {_counted(self.labelled, 'mask')} ({count / self.labelled:.0%}), by {model}"
+            for model, count in self.model_labelled.items()
+        ]
+        return "; ".join(shares) or None
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -260,6 +293,7 @@ class Entry(Record):
     key: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
     content: Sha256
     estimate: str | None = None
+    labelled_by: str | None = None  # the model that made its mask
     video: RelativePath | None = None
     frame: NonNegativeInt | None = None
     members: Object[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]

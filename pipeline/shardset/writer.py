@@ -32,6 +32,7 @@ class EncodedSample:
     empty_mask: bool
     full_mask: bool = False
     estimate: str | None = None  # the key of its model's output
+    labelled_by: str | None = None  # the model that made its mask
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
                         frame=info.frame,
                         members=members,
                         estimate=sample.estimate,
+                        labelled_by=sample.labelled_by,
                     )
                 )
                 empty_masks += sample.empty_mask
@@ -109,6 +111,7 @@ def finish_shard(
         labelled=labelled.total(),
         empty_masks=empty_masks,
         full_masks=full_masks,
+        model_labelled=dict(Counter(entry.labelled_by for entry in entries if entry.labelled_by)),
         videos=[VideoPiece(name=video, labelled=labelled[video]) for video in videos],
         skipped=skipped,
     )

@@ -16,13 +16,23 @@ _NAMED = 5
 _BLANK = 2  # levels of standard deviation
 
 
+def truth_notes(shard_set: ShardSet) -> list[str]:
+    """Returns notes on parts that are partial or model-labelled, whatever is scored on them."""
+    notes = []
+    for part in shard_set.parts:
+        if part.origin.partial:
+            notes.append(f"Note: {part.name} is partial, with {part.origin.partial}.")
+        if share := part.model_labelled_share:
+            notes.append(
+                f"Note: the truth of {part.name} is model-labelled: {share}. "
+                "Scores on those masks measure agreement with that model."
+            )
+    return notes
+
+
 def provenance_notes(config: CheckpointConfig, shard_set: ShardSet, *, allow_overlap: bool) -> list[str]:
-    """Returns notes on partial sets and other estimators, and refuses a set that was trained on."""
-    notes = [
-        f"Note: {part.name} is partial, with {part.origin.partial}."
-        for part in shard_set.parts
-        if part.origin.partial
-    ]
+    """Returns notes on the truth and on other estimators, and refuses a set that was trained on."""
+    notes = truth_notes(shard_set)
     if config.chosen_by and config.chosen_by.set == shard_set.identity:
         notes.append(
             "Note: this checkpoint was chosen as the best on this set, so its scores here are optimistic."
