@@ -187,7 +187,7 @@ def rim_of(pixels: Pixels) -> Pixels:
 
 @cache
 def _formats() -> tuple[str, ...]:
-    import pi_heif
+    import pillow_heif
 
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
     return _FORMATS
