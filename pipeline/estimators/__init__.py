@@ -3,8 +3,10 @@
 Heavy libraries are imported when a model loads, so that planning a build and `--help` stay quick.
 """
 
+import threading
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any, TypeVar, cast
 
 from pipeline.estimators.depth_folder import DepthFolder, locate_depth_model
 from pipeline.estimators.dis import Dis
@@ -16,6 +18,9 @@ from pipeline.estimators.transformers_depth import TransformersDepth
 
 DEFAULT_DEPTH_MODEL = "Intel/dpt-hybrid-midas"
 DEFAULT_FLOW_MODEL = "raft"
+_LOADING = threading.Lock()  # a worker that someone else started may have several threads
+
+Model = TypeVar("Model")
 
 # By the extension of the folder's weights, in order of preference.
 DEPTH_RUNTIMES: dict[str, type[DepthFolder]] = {
@@ -41,3 +46,14 @@ def flow_model(name: str | None, weights: str | None) -> ModelSource[FlowModel]:
     """Finds a flow model's weights, and downloads them if need be. None is the default."""
     name = (name or DEFAULT_FLOW_MODEL).lower().replace("_", "-")
     return FLOW_MODELS[name](weights) if name in FLOW_MODELS else PtlflowModel.locate(name, None, weights)
+
+
+def load_once(source: ModelSource[Model], device: str) -> Model:
+    """Returns the loaded model. A worker keeps the last one from task to task."""
+    with _LOADING:
+        return cast("Model", _load(source, device))
+
+
+@lru_cache(maxsize=1)
+def _load(source: ModelSource[Any], device: str) -> Any:
+    return source.load(device)

@@ -15,6 +15,8 @@ import pytest
 from commands import finish, own_folders, pipeline, running, spawn, wait_for
 from datasets_on_disk import hashes_under, write_stills
 from pipeline.build import cluster
+from pipeline.build.distribute import Needs, Task, run_tasks
+from pipeline.build.options import BuildOptions
 
 pytestmark = pytest.mark.slow
 
@@ -92,6 +94,15 @@ def test_a_build_outlives_a_killed_worker(command, clean):
         workers_of(build)[0].kill()
         finish(build).succeeded()
     assert hashes_under("shards/stills") == clean
+
+
+def test_any_task_runs_and_its_result_is_handed_over_as_it_ends(tmp_path):
+    tasks = [Task(lambda device, progress, n=n: (n, device, os.getpid()), samples=n) for n in (1, 3, 2)]
+    needs, arrived = Needs(tmp_path, uses_gpu=False, memory=1, less_memory=""), []
+    results = run_tasks(tasks, needs, BuildOptions(workers=1), arrived.append)
+    assert [result[:2] for result in results] == [(1, "cpu"), (3, "cpu"), (2, "cpu")]
+    assert sorted(arrived) == sorted(results)
+    assert results[0][2] != os.getpid()
 
 
 def limited(kind, most):

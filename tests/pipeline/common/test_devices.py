@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from commands import fit
-from pipeline.build import cluster
+from pipeline.build import cluster, distribute
 from pipeline.common import devices
 from pipeline.common.errors import UserError
 from pipeline.common.nvidia import Gpu
@@ -72,6 +72,13 @@ def test_gpus_with_kernels_are_used_and_an_old_display_card_is_passed_over(machi
         devices.find_devices("cuda:0")
     machine((13, 0), kernels=["sm_120", "compute_120"])
     assert devices.find_devices("auto") == ["cuda:0"]
+
+
+def test_each_worker_makes_its_own_gpu_the_current_one(machine, monkeypatch):
+    machine((9, 0), (9, 0))
+    monkeypatch.setattr(torch.cuda, "set_device", (current := []).append)
+    taken = [distribute._take_device(name, "auto", gpu_share=1) for name in ("0", "1", "node-3")]
+    assert taken == current == ["cuda:0", "cuda:1", "cuda:1"]
 
 
 def test_a_driver_that_awaits_a_restart_is_named(monkeypatch):
