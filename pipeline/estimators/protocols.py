@@ -1,6 +1,6 @@
-"""What a build asks of a model."""
+"""What we ask of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -36,6 +36,40 @@ class FlowModel(Protocol):
 
     def __call__(self, pairs: Sequence[FramePair], /) -> list["Tensor"]:
         """Returns each pair's flow [H, W, 2] from `first` to `second`, as (dx, dy) in their pixels."""
+
+
+Features = Sequence["Tensor"]  # one encoded picture, on the model's device
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the width and height
+ABSENT = -32.0  # the logit everywhere in a frame that does not show the object
+
+
+class Masks(NamedTuple):
+    """K masks of one picture, each a square that is stretched over all of it. They stay on the device."""
+
+    logits: "Tensor"  # float32 [K, size / 4, size / 4]; resize them bilinearly, and the object is above 0
+    quality: "Tensor"  # [K], the IoU that the model expects of each
+
+
+class Tracker(Protocol):
+    """Follows one object, in memory that does not grow."""
+
+    def __call__(self, features: Features, /) -> Masks:
+        """Returns the object's one mask in the next frame. Frames may run forwards or backwards."""
+
+
+class PromptedModel(Protocol):
+    """A loaded model that turns a box into masks, and anchors into a track."""
+
+    size: int
+
+    def encode(self, images: Iterable[Rgb], size: int | None = None) -> Iterator[Features]:
+        """Encodes a stream of pictures in batches, at the model's own size or another."""
+
+    def from_box(self, features: Features, box: Box) -> Masks:
+        """Returns a few readings of what a box holds."""
+
+    def track(self, anchors: Sequence[tuple[Features, "Tensor"]]) -> Tracker:
+        """Starts a track from frames with the object's mask, bool [H, W] of any size. Each costs time."""
 
 
 Model_co = TypeVar("Model_co", covariant=True)
