@@ -9,12 +9,15 @@ from PIL import Image
 
 from pipeline.sources.labels.mask_values import (
     FEW,
+    NOISE,
     Mask,
     commonest,
     fills,
     flat_patches,
     has_any_of,
     is_lossy,
+    level_of_rim,
+    mid_greys,
     packed,
     present,
     values_of,
@@ -27,6 +30,7 @@ _VOID = 255
 _VOID_COLOURS = np.array([(224, 224, 192), (192, 224, 224)])  # of PASCAL VOC and DAVIS 2017, as RGB and BGR
 _SOFT_EDGE = 9  # pixels; anything grey that is wider is a region
 _MOST_OF_THE_RIM = 0.75  # DUTS's objects take up to about half of it
+_TWO_SHAPES = "both its alpha and its colours draw a shape"
 
 
 class MaskFile(NamedTuple):
@@ -75,8 +79,8 @@ def mask_of(picture: Picture, reading: Reading) -> Mask:
         case "on-white":
             return np.asarray((picture.rgb() != 255).any(axis=2))
     mask = _by_content(picture)
-    if not mask.all() and not picture.image.has_transparency_data and rim_of(mask).mean() > _MOST_OF_THE_RIM:
-        raise _ambiguous(picture, "what is not black surrounds the picture, as a background would")
+    if not mask.all() and rim_of(mask).mean() > _MOST_OF_THE_RIM:
+        raise _ambiguous(picture, "what would be its object surrounds the picture, as a background does")
     return mask
 
 
@@ -84,6 +88,8 @@ def prediction_of(picture: Picture) -> NDArray[np.uint8]:
     """Returns a prediction's confidence [H, W], 0 to 255. Ids, flat colours and 0/1 count as 0 and 255."""
     values, levels = values_of(picture), _levels(picture)
     if (alpha := _alpha(picture)).min() <= _HALF:
+        if _has_background_inside(picture, alpha):
+            raise BadFile(picture.path, f"is ambiguous as a mask: {_TWO_SHAPES}. Save it without alpha")
         return alpha
     coloured = _holds_palette_ids(picture) or (values.ndim == 3 and not is_grey(values))
     found = present(packed(values))
@@ -108,18 +114,17 @@ def _by_ids(picture: Picture) -> Mask:
 
 def _by_content(picture: Picture) -> Mask:
     values = values_of(picture)
-    if _holds_palette_ids(picture):
-        mask = _by_ids(picture)
+    alpha = _alpha(picture)
+    if _holds_palette_ids(picture) and not ((mask := _by_ids(picture)) & (alpha == 0)).any():
         if not mask.any() and (np.asarray(picture.image) == _VOID).any():
             raise _ambiguous(picture, "its only index, 255, may be void or the object")
         return mask
-    if (alpha := _alpha(picture)).min() <= _HALF:
-        opaque = alpha > _HALF
+    if alpha.min() <= _HALF:
         if 0 < alpha.max() <= _HALF:
             raise _ambiguous(picture, f"its alpha reaches only {alpha.max()} of 255")
-        if _is_black_and_white(_levels(picture)[opaque] if opaque.any() else _levels(picture)):
-            raise _ambiguous(picture, "both its alpha and its grey levels draw a shape")
-        return opaque
+        if _has_background_inside(picture, alpha):
+            raise _ambiguous(picture, _TWO_SHAPES)
+        return alpha > _HALF
     if values.ndim == 2 or (values.max() > _HALF and _is_nearly_all_grey(values)):
         return _from_grey(picture, values)
     colours = present(packed(values))
@@ -140,8 +145,8 @@ def _from_grey(picture: Picture, values: Pixels) -> Mask:
         return np.asarray(values > 0)
     if levels.max() <= _HALF and found.tolist() != [1]:
         raise _ambiguous(picture, "its levels are neither small ids on 0 nor bright")
-    if fills((levels > 32) & (levels < 224), _SOFT_EDGE).any():
-        raise _ambiguous(picture, "it has grey regions, which may be objects, shades or unknown")
+    if fills(mid_greys(levels), _SOFT_EDGE).any() or level_of_rim(levels, exact=few):
+        raise _ambiguous(picture, "it has grey regions or rims, which may be objects, shades or unknown")
     if few and found[0] == 0 and _has_dim_id(levels):
         raise _ambiguous(picture, "its dim levels may be object ids or shades")
     return np.asarray(levels > _HALF if len(found) > 1 else levels > 0)
@@ -194,9 +199,19 @@ def _is_nearly_all_grey(rgb: Pixels) -> bool:
     return bool(tinted.sum() <= (rgb.max(2) > _HALF).sum() / 100 and not fills(tinted, 3).any())
 
 
-def _is_black_and_white(levels: NDArray[np.uint8]) -> bool:
-    black, white = np.mean(levels == 0), np.mean(levels == 255)
-    return bool(black > 0 and white > 0 and black + white > 0.9)
+def _has_background_inside(picture: Picture, alpha: NDArray[np.uint8]) -> bool:
+    """Whether the opaque part is a drawing of several colours, of which one may be the background.
+
+    That is what turning or padding a mask leaves. A cut-out is shaded, and painted objects are of
+    neither black nor white, and leave most of the picture clear.
+    """
+    values, opaque = picture.values(), alpha == alpha.max()
+    if (flat_patches(packed(values), 2) & opaque[:-1, :-1]).sum() <= fills(opaque, 2).sum() / 2:
+        return False
+    colours = np.atleast_3d(values)[opaque]
+    if np.ptp(colours, axis=0).max() <= (_HALF // 2 if is_lossy(picture) else 0):
+        return False
+    return bool(opaque.mean() > 0.5 or (colours.max(1) <= NOISE).any() or (colours.min(1) == 255).any())
 
 
 def _ambiguous(picture: Picture, why: str) -> BadFile:

@@ -12,7 +12,7 @@ from pipeline.sources.pictures import Picture, Pixels
 Mask = NDArray[np.bool_]
 
 FEW = 32  # more values than this are shading, not ids
-_NOISE = 16  # levels by which lossy saving moves a flat colour
+NOISE = 16  # levels by which lossy saving moves a flat colour
 
 
 def values_of(picture: Picture) -> Pixels:
@@ -53,10 +53,29 @@ def fills(region: Mask, side: int) -> Mask:
     return region
 
 
-def flat_patches(numbers: Pixels) -> Mask:
-    """Returns the top left corners [H - 2, W - 2] of the 3x3 patches of one value."""
+def flat_patches(numbers: Pixels, side: int = 3) -> Mask:
+    """Returns where a square of this side holds one value, by its top left corner."""
     corner = numbers[:-1, :-1]
-    return fills((corner == numbers[1:, :-1]) & (corner == numbers[:-1, 1:]) & (corner == numbers[1:, 1:]), 2)
+    flat = (corner == numbers[1:, :-1]) & (corner == numbers[:-1, 1:]) & (corner == numbers[1:, 1:])
+    return fills(flat, side - 1)
+
+
+def mid_greys(levels: Pixels) -> Mask:
+    """Returns where 8-bit levels are neither nearly black nor nearly white."""
+    return np.asarray((levels > 32) & (levels < 224))
+
+
+def level_of_rim(levels: Pixels, *, exact: bool) -> int | None:
+    """Returns the grey of a rim that was painted round the objects, if any. A soft edge has many greys."""
+    grey = mid_greys(levels)
+    if not grey.any():
+        return None
+    outline = sum(np.count_nonzero(np.diff(levels > 127, axis=axis)) for axis in (0, 1))
+    near = np.convolve(np.bincount(levels[grey], minlength=256), np.ones(NOISE + 1), "same")
+    painted = exact and (flat_patches(levels, 2) & grey[:-1, :-1]).sum() > outline / 20
+    return (
+        int(np.median(levels[grey])) if painted or near.max() > max(outline / 2, grey.sum() * 2 / 3) else None
+    )
 
 
 def is_lossy(picture: Picture) -> bool:
@@ -68,7 +87,7 @@ def is_lossy(picture: Picture) -> bool:
 
 def has_any_of(picture: Picture, listed: Sequence[str]) -> Mask:
     """Returns where a picture has one of these palette indices, grey levels or #rrggbb colours."""
-    values, noise = values_of(picture), _NOISE * is_lossy(picture)
+    values, noise = values_of(picture), NOISE * is_lossy(picture)
     by_index = picture.image.mode == "P" and values.ndim == 3
     if not by_index and (noise or values.ndim == 3):
         values = _without_blends(np.atleast_3d(values).astype(np.int32), noise)
@@ -95,6 +114,8 @@ def _without_blends(values: Pixels, noise: int) -> Pixels:
     for value in values[:-2, :-2][flat][first[np.argsort(-counts)]][: 8 * FEW]:
         if all(np.abs(value - other).max() > noise for other in regions):
             regions.append(value)
+    if noise and values.shape[2] == 1 and (rim := level_of_rim(numbers, exact=False)):
+        regions.append(np.array([rim]))  # too thin to stay flat
     _, first, places = np.unique(numbers, return_index=True, return_inverse=True)
     if len(regions) < 2 or (not noise and len(first) <= 2 * len(regions) + 2):
         return values

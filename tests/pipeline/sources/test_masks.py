@@ -57,6 +57,10 @@ SAME_MASK = {
     "lossless ids.webp": IDS,
     "once a jpeg.png": pixels(jpeg(WHITE)),
     "cut-out.png": np.dstack([texture(0), WHITE]),
+    "painted on nothing.png": np.dstack(
+        [paletted(box(0) * (1 + (np.arange(96) > 20)), VOC).convert("RGB"), WHITE]
+    ),
+    "lossy cut-out.webp": np.dstack([WHITE] * 4),
     "black cut-out.png": np.dstack([0 * WHITE, WHITE]),
     "bitmap.bmp": WHITE,
     "animation.gif": WHITE,
@@ -66,6 +70,13 @@ SAME_MASK = {
 @pytest.mark.parametrize("name", SAME_MASK)
 def test_every_way_of_saving_a_mask_reads_the_same(name, tmp_path):
     assert (read_mask(save(SAME_MASK[name], tmp_path / name, lossless="lossless" in name)) == OBJECT).all()
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_an_edge_smoothed_by_shrinking_is_no_rim(factor, tmp_path):
+    rows, columns = np.indices((64 * factor, 96 * factor)) / factor
+    disc = Image.fromarray((np.hypot(rows - 30, columns - 40) < 21) * np.uint8(255)).reduce(factor)
+    assert (read_mask(save(disc, tmp_path / "mask.png")) == (np.asarray(disc) > 127)).all()
 
 
 AMBIGUOUS = {

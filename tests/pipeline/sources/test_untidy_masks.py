@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import binary_dilation
 
 from commands import build_stills, evaluate, pipeline
 from datasets_on_disk import box, pixels, samples_of, save, texture, write_still
@@ -34,7 +35,32 @@ def mask_from(picture, name, tmp_path, *options):
 THIN = np.zeros_like(ONE)
 THIN[10:12, 5:80] = True
 THIN_RIM = np.roll(THIN, 2, 0) | np.roll(THIN, -2, 0)
+ROUND = {width: binary_dilation(ONE, np.ones((3, 3)), width) & ~ONE for width in (1, 3)}
+
+
+def turned(picture):
+    return picture.convert("RGBA").rotate(4)
+
+
+TURNED = np.asarray(Image.fromarray(ONE).rotate(4))
+BLUE, YELLOW = (0, 0, 200), (253, 231, 36)
 DOUBTFUL = {
+    "unknown rim.png": (painted((ONE, 255), (ROUND[3], 170)), "--object 255", ONE),
+    "hairline rim.png": (painted((ONE, 255), (ROUND[1], 128)), "--object 255", ONE),
+    "half a rim.png": (painted((ONE, 255), (RIM & ROUND[3], 170)), "--object 255", ONE),
+    "resized rim.jpg": (painted((ONE, 255), (ROUND[3], 170)), "--object 255", ONE),
+    "clear corners.png": (turned(Image.fromarray(painted((ONE, BLUE)))), "--object #0000c8", TURNED),
+    "clear corners, ids.png": (turned(Image.fromarray(painted((ONE, 1)))), "--object 1", TURNED),
+    "clear corners, a colour map.png": (
+        turned(Image.fromarray(painted((ONE, YELLOW), on=(68, 1, 84)))),
+        "--object #fde724",
+        TURNED,
+    ),
+    "opaque black on white.png": (
+        Image.fromarray(painted((ONE, 0), on=255)).convert("RGBA"),
+        "--object 0",
+        ONE,
+    ),
     "resized colours.png": (
         resized(painted((ONE, (200, 90, 9)), (OTHER, (0, 40, 90)))),
         "--background 0",
@@ -75,6 +101,20 @@ def test_the_void_colour_is_background_at_any_index(void, mode, tmp_path):
     if mode == "P":
         assert (mask_from(picture, "a.png", tmp_path, "--object", 2, "--out", "two")[0]).succeeded()
         assert ((pixels(samples_of("two")["a.jpg"]["mask.png"]) > 0) == OTHER).all()
+
+
+def test_a_palettes_transparent_index_is_never_an_object(tmp_path):
+    picture = Image.fromarray(painted((ONE, 1), (OTHER, 2)))
+    picture.putpalette([0, 0, 0, *BLUE, *YELLOW])
+    picture.info["transparency"] = 2
+    mask_from(picture, "a.png", tmp_path)[0].refused("ambiguous", "alpha and its colours")
+
+
+def test_a_prediction_with_clear_corners_is_not_scored_by_its_alpha(tmp_path):
+    for frame in range(3):
+        save(painted((ONE, 255)), tmp_path / f"truth/v/{frame}.png")
+        save(DOUBTFUL["clear corners.png"][0], tmp_path / f"guess/v/{frame}.png")
+    evaluate("--predictions", "guess", "--truth", "truth").refused("ambiguous", "without alpha")
 
 
 def test_a_faint_alpha_is_named_and_is_no_object(tmp_path):
