@@ -14,7 +14,7 @@ from pipeline.flow.frames import Flow, InputFrame, Neighbours, OpticalFlow, Synt
 from pipeline.flow.options import MotionOptions
 from pipeline.motion import colour_wheel, quantise_depth
 from pipeline.shardset.schema import Estimator
-from pipeline.sources.maps import DepthKind, read_depth_map, read_flow
+from pipeline.sources.maps import DepthKind, is_padded, read_depth_map, read_flow
 from pipeline.sources.pictures import BadFile, MadeOn, Picture, Pixels
 
 Tag = TypeVar("Tag")
@@ -82,6 +82,12 @@ class GivenDepth(FlowMethod):
         )
         if len(depth) != depth.shape[1]:  # many models give a square for any image
             _check_shape(frame, depth, tolerance=0.1)
+        if is_padded(depth, height, width):
+            raise BadFile(
+                frame.companion,
+                f"has bars, as if its {width}x{height} image was padded to {depth.shape[1]}x{len(depth)}; "
+                "crop them off, or if they are part of the scene, resize it to the image's shape",
+            )
         if depth.min() == depth.max():  # resizing would add rounding noise, and Eq. 3 would stretch it
             return SyntheticFlow(np.zeros((height, width), np.uint8), frame.params)
         # Bilinear, because overshoot at an edge would become the range that scales the whole map.

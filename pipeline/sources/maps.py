@@ -33,6 +33,29 @@ def read_depth_map(path: Path, kind: DepthKind | None) -> tuple[Floats, int]:
     return depth, picture.orientation if picture else 1
 
 
+def is_padded(depth: Floats, height: int, width: int) -> bool:
+    """Whether a map has bars just where padding an image of this size to its shape would put them."""
+    if len(depth) * width < depth.shape[1] * height:
+        depth, height, width = depth.T, width, height
+    rows, span = len(depth), np.ptp(depth)
+    padding = rows - round(depth.shape[1] * height / width)
+    if padding < max(4, rows / 50) or padding > rows - 4 or not span:
+        return False
+
+    def step_at(row: int) -> float:
+        return float(np.median(np.abs(depth[min(row + 1, rows - 1)] - depth[max(row - 2, 0)])))
+
+    for edges in ([padding // 2, rows - padding + padding // 2], [rows - padding]):  # on both sides, or after
+        bars = np.concatenate([depth[: edges[0] - 1 if edges[1:] else 0], depth[edges[-1] + 1 :]])
+        # A model that saw the bars gives them some depth of its own, but draws their edge.
+        if np.ptp(np.quantile(bars, [0.02, 0.98])) < span / 200 or any(
+            step_at(edge) > max(span / 10, 4 * step_at(max(edge - 6, 0)), 4 * step_at(min(edge + 6, rows)))
+            for edge in edges
+        ):
+            return True
+    return False
+
+
 def read_flow(path: Path) -> Picture | Floats:
     """Returns a flow picture, or the vectors [H, W, 2] of a .flo file, a .npy file or KITTI's 16-bit PNG."""
     if path.suffix.lower() == ".npy":

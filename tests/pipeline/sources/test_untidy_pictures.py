@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import ExifTags, Image, ImageCms, ImageOps
@@ -56,6 +57,22 @@ def test_a_jpeg_keeps_its_pixels_and_loses_all_else(way, root):
     assert b"SECRET" not in b"".join(path.read_bytes() for path in Path("set").rglob("*.*"))
 
 
+@pytest.mark.parametrize("way", [{}, {"restart_marker_rows": 1}, {"progressive": True}], ids=str)
+@pytest.mark.parametrize(
+    "appended",
+    [
+        b"SECRET" * 9,
+        b"SECRET" * 9 + b"\xff\xd9",
+        b"SECRET\xff\xfe\0\x08SECRET\xff\xd9",
+        b"SECRET\xff\xd8SECRET",
+    ],
+    ids=["text", "an end marker", "a comment", "a picture"],
+)
+def test_a_jpeg_with_no_end_marker_loses_what_is_appended(appended, way):
+    plain = save(PHOTO, Path("plain.jpg"), **way).read_bytes()
+    assert without_metadata(plain[:-2] + appended) == without_metadata(plain) == plain
+
+
 def test_a_second_picture_and_a_jfif_thumbnail_are_dropped():
     plain = save(PHOTO, Path("plain.jpg")).read_bytes()
     pair = save(PHOTO, Path("a.mpo"), save_all=True, append_images=[Image.fromarray(texture(1))]).read_bytes()
@@ -78,9 +95,7 @@ def test_a_colour_profile_is_applied(root):
 
 
 def test_heic_builds(root):
-    pytest.importorskip("pillow_heif").from_pillow(Image.fromarray(PHOTO)).save(
-        root / "images/a.heic", quality=95, chroma=444
-    )
+    pillow_heif.from_pillow(Image.fromarray(PHOTO)).save(root / "images/a.heic", quality=95, chroma=444)
     assert distance(pixels(built(root)["image.jpg"]), PHOTO).mean() < 8
 
 
@@ -170,6 +185,10 @@ def test_a_metric_models_depth_is_inverted(tmp_path):
 @pytest.mark.parametrize(
     ("depth", "cause"),
     [
+        (np.pad(depth_of(MASK), [(16, 16), (0, 0)]), "has bars"),
+        (np.pad(depth_of(MASK), [(0, 32), (0, 0)], constant_values=114), "has bars"),
+        (np.pad(depth_of(MASK), [(0, 0), (4, 4)]), "has bars"),
+        (np.vstack([PHOTO[:16, :, 0] // 30, 100 + depth_of(MASK) // 2, PHOTO[:16, :, 1] // 30]), "has bars"),
         (depth_of(MASK).T, "is 64x96, but its image is 96x64"),
         (np.hstack([PHOTO[..., 0], depth_of(MASK)]), "is 192x64"),
         (
@@ -182,6 +201,12 @@ def test_a_depth_map_of_another_picture_is_named(depth, cause, root):
     save(PHOTO, root / "images/a.jpg")
     save(depth, root / "depth/a.png")
     build_stills(root).refused(cause)
+
+
+def test_a_depth_map_that_was_squeezed_to_a_square_is_stretched_back(root):
+    save(PHOTO, root / "images/a.jpg")
+    save(Image.fromarray(depth_of(MASK)).resize((384, 384)), root / "depth/a.png")
+    assert ((pixels(built(root)["depth.png"]) > 127) != MASK).mean() < 0.01
 
 
 @pytest.mark.parametrize("name", ["a.flo", "a.png", "a.npy"])
