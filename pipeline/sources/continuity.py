@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 from pipeline.common.opencv import import_opencv
 from pipeline.sources.photos import read_photo
+from pipeline.sources.pictures import Pixels, rim_of
 
 _PAIRS, _SIDE, _BLUR = 7, 96, 3
-_BLANK = 0.5  # levels of standard deviation in the detail
-# Every video of DAVIS and ViSal reaches 0.42, and of 749 pairs of DUTS's photos none passes 0.25.
-_RELATED = 0.3
+_BLANK, _PLAIN = 0.5, 2  # standard deviations of the detail, in levels: of a picture, and of an object
+_SAME_BACKDROP, _SAME_COLOUR = 8, 32  # levels
+_LEAST_PIXELS = 30
+# Every video of DAVIS, FBMS and ViSal reaches 0.3, and pairs of DUTS's photos stay near 0.05.
+_RELATED = 0.25
 
 
 def look_like_a_video(frames: Sequence[Path]) -> bool:
@@ -23,8 +26,9 @@ def look_like_a_video(frames: Sequence[Path]) -> bool:
 
     @cache
     def thumbnail(number: int) -> NDArray[np.uint8]:
-        grey = np.asarray(read_photo(frames[number]).image.convert("L"))
-        return np.asarray(cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA))
+        return np.asarray(
+            cv2.resize(read_photo(frames[number]).rgb(), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+        )
 
     firsts = np.unique(np.linspace(0, len(frames) - 2, _PAIRS, dtype=int)).tolist() if frames[1:] else []
     scores = [_likeness(thumbnail(first), thumbnail(first + 1)) for first in firsts]
@@ -32,14 +36,36 @@ def look_like_a_video(frames: Sequence[Path]) -> bool:
 
 
 def _likeness(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
-    """Returns the correlation of two grey pictures' detail, after the second is warped onto the first."""
+    """Returns the correlation of two pictures' detail, after the second is warped onto the first.
+
+    Any two outlines on a plain backdrop can be warped to match, so what lies inside them decides.
+    """
     cv2 = import_opencv()
-    flow = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST).calc(first, second, None)
-    rows, columns = np.indices(first.shape, np.float32)
+    greys = (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (first, second))
+    flow = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST).calc(*greys, None)
+    rows, columns = np.indices(first.shape[:2], np.float32)
     aligned = cv2.remap(
         second, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
     )
-    one, other = (x - cv2.GaussianBlur(x, (0, 0), _BLUR) for x in np.array([first, aligned], np.float32))
-    if min(one.std(), other.std()) < _BLANK:  # as in a fade
-        return 1.0
-    return float(np.corrcoef(one.ravel(), other.ravel())[0, 1])
+    pair = np.array([first, aligned], np.float32)
+    objects = (np.abs(pair - np.median(rim_of(first), axis=0)).max(3) > _SAME_BACKDROP).all(0)
+    inside = cv2.erode(objects.astype(np.uint8), np.ones((5, 5))) > 0
+    if inside.sum() >= _LEAST_PIXELS:
+        if np.ptp(np.median(pair[:, inside], axis=1), axis=0).max() > _SAME_COLOUR:
+            return 0.0
+        if (detail := _detail(pair, inside)).std(1).max() >= _PLAIN:
+            return _correlation(detail)
+    detail = _detail(pair, np.ones_like(inside))
+    return 1.0 if detail.std(1).min() < _BLANK else _correlation(detail)  # blank, as in a fade
+
+
+def _detail(pair: Pixels, region: Pixels) -> Pixels:
+    """Returns [2, pixels]: each picture's grey level in a region, less its local mean in that region."""
+    cv2, weights = import_opencv(), region.astype(np.float32)
+    greys = np.array([cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in pair])
+    total, *sums = (cv2.GaussianBlur(each, (0, 0), _BLUR)[region] for each in (weights, *greys * weights))
+    return np.asarray(greys[:, region] - np.array(sums) / total)
+
+
+def _correlation(detail: Pixels) -> float:
+    return float(np.corrcoef(detail)[0, 1]) if detail.std(1).all() else 0.0
