@@ -23,13 +23,16 @@ def decode_sound(path: Path) -> Iterator["AudioFrame"]:
         stream = container.streams.best("audio")
         if stream is None or stream.codec_context is None:
             return
-        origin, end = (video.start_time or 0) * as_fraction(video.time_base), None
+        origin, last_pts, end = (video.start_time or 0) * as_fraction(video.time_base), 0, None
         for packet in container.demux(stream):
             with suppress(av.FFmpegError):  # a player, too, passes over a damaged packet
                 for frame in cast("list[AudioFrame]", packet.decode()):
-                    seconds = (frame.pts or 0) * as_fraction(stream.time_base) - origin
-                    if end is not None and seconds < end:  # joined streams restart their clock
-                        origin, seconds = origin + seconds - end, end
-                    end = seconds + Fraction(frame.samples, frame.rate)
+                    pts = last_pts if frame.pts is None else frame.pts
+                    seconds = pts * as_fraction(stream.time_base) - origin
+                    if end is not None and seconds < end:  # rounded timestamps overlap a little
+                        if pts < last_pts:  # joined streams restart their clock
+                            origin += seconds - end
+                        seconds = end
+                    last_pts, end = pts, seconds + Fraction(frame.samples, frame.rate)
                     frame.pts, frame.time_base = round(seconds * frame.rate), Fraction(1, frame.rate)
                     yield frame

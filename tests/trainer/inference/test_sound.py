@@ -9,15 +9,16 @@ import pytest
 
 from commands import in_process
 from datasets_on_disk import sliding
+from pipeline.sources.sound import decode_sound
 
 BEEP = 0.6  # seconds after the first frame
 
 
-def write_with_a_beep(file, codec, rate, layout, video_start, sound_start):
+def write_with_a_beep(file, codec, rate, layout, video_start, sound_start, length=1.2):
     with av.open(file, "w") as container:
         video, sound = container.add_stream("libx264", 10), container.add_stream(codec, rate, layout=layout)
         video.codec_context.width, video.codec_context.height = 96, 64
-        seconds = sound_start + np.arange(int(1.2 * rate)) / rate - video_start
+        seconds = sound_start + np.arange(int(length * rate)) / rate - video_start
         samples = 0.5 * np.sin(2 * np.pi * 440 * seconds) * (seconds >= BEEP)
         planes = np.tile(samples.astype(np.float32), (sound.layout.nb_channels, 1))
         heard = av.AudioFrame.from_ndarray(planes, "fltp", layout)
@@ -64,6 +65,16 @@ def test_the_sound_stays_in_time_with_the_picture(file, codec, rate, layout, vid
     assert beep_in("out/overlay.mp4") == pytest.approx(
         [BEEP, sound_start + 1.2 - video_start], abs=0.035 + early
     )
+
+
+@pytest.mark.parametrize("rate", [44100, 48000])
+def test_timestamps_rounded_to_milliseconds_do_not_make_the_sound_drift(rate):
+    write_with_a_beep("long.mkv", "aac", rate, "mono", 0, 0, length=20)
+    *_, last = decode_sound(Path("long.mkv"))
+    with av.open("long.mkv") as container:
+        start = container.streams.video[0].start_time * container.streams.video[0].time_base
+        *_, stated = container.decode(audio=0)
+    assert last.time == pytest.approx(stated.time - start, abs=0.002)
 
 
 def test_joined_streams_keep_all_their_sound(run):
