@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline.common.errors import UserError, first_line, some_of
 
@@ -56,13 +56,18 @@ def _cause(error: BaseException) -> str:
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:
     """Reads a safetensors file, or a torch file of plain tensors, perhaps under `state_dict`."""
+    return read_weights(path)[0]
+
+
+def read_weights(path: Path) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
+    """Returns a file's tensors, and its `hyper_parameters` if it is a Lightning checkpoint."""
     import torch
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
     try:
         if path.suffix == ".safetensors":
-            return load_file(path)
+            return load_file(path), {}
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
         content = None
@@ -71,7 +76,7 @@ def read_tensors(path: Path) -> dict[str, "Tensor"]:
         isinstance(value, torch.Tensor) for value in tensors.values()
     ):
         raise UserError(f"{path} is damaged, or is not a file of plain tensors. Download or export it again.")
-    return tensors
+    return tensors, content.get("hyper_parameters") or {}
 
 
 def load_strictly(module: "nn.Module", tensors: Mapping[str, "Tensor"], mismatch: str) -> None:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeline.common.errors import UserError, first_line, is_out_of_memory
+from pipeline.common.errors import UserError
 from pipeline.common.files import is_system_file, sha256_of
 from pipeline.common.weights import WEIGHT_FILES, fetch_from_hub
+from pipeline.estimators.failures import reported_as
 from pipeline.estimators.protocols import GB, DepthModel, Rgb
 from pipeline.shardset.schema import Estimator
 
@@ -54,16 +55,12 @@ class DepthFolder(ABC):
         return GB + 5 * sum(file.stat().st_size for file in self.weights)
 
     def load(self, device: str) -> DepthModel:
-        try:
-            return _Batched(
+        with reported_as(f"Cannot load the depth model {self.folder}", _REMEDY):
+            model = _Batched(
                 self._processor(), self.network(device), device if self.uses_gpu else "cpu", self.metric
             )
-        except Exception as error:  # each library has errors of its own for a file that it cannot use
-            if isinstance(error, UserError) or is_out_of_memory(error):
-                raise
-            raise UserError(
-                f"Cannot load the depth model {self.folder}: {first_line(error)}.\n{_REMEDY}"
-            ) from None
+        remedy = f"It must take images [B, 3, h, w] as its {_PREPROCESSOR} makes them, and give [B, h, w]."
+        return reported_as(f"The depth model {self.folder} does not run", remedy)(model)
 
     def _processor(self) -> Any:
         from transformers import AutoImageProcessor, DPTImageProcessor

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _CUDA = "CUDAExecutionProvider"
+_INPUT_TYPES = {"tensor(float16)": "float16", "tensor(double)": "float64"}
 
 
 class OnnxDepth(DepthFolder):
@@ -37,11 +38,20 @@ class OnnxDepth(DepthFolder):
         )
         session = onnxruntime.InferenceSession(self.weights[0], options, providers=[provider])
         pixel_values = session.get_inputs()[0]
-        one_at_a_time = pixel_values.shape[0] == 1  # exported with a fixed batch
+        one_at_a_time = pixel_values.shape[:1] == [1]  # exported with a fixed batch
+        dtype = _INPUT_TYPES.get(pixel_values.type, "float32")
 
         def run(pixels: "Tensor") -> SimpleNamespace:
-            batches = pixels.split(1 if one_at_a_time else len(pixels))
-            outputs = [session.run(None, {pixel_values.name: batch.cpu().numpy()})[0] for batch in batches]
+            # An export often has a fixed size, though its model's processor keeps the aspect ratio.
+            sides = zip(pixel_values.shape[-2:], pixels.shape[2:], strict=True)
+            size = tuple(fixed if isinstance(fixed, int) else own for fixed, own in sides)
+            if pixel_values.shape[1] == 3 and size != pixels.shape[2:]:
+                pixels = torch.nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+            batches = (each.cpu().numpy() for each in pixels.split(1 if one_at_a_time else len(pixels)))
+            outputs = [
+                session.run(None, {pixel_values.name: batch.astype(dtype, copy=False)})[0]
+                for batch in batches
+            ]
             depth = torch.cat([torch.from_numpy(output) for output in outputs])
             return SimpleNamespace(predicted_depth=depth.reshape(len(pixels), *depth.shape[-2:]))
 

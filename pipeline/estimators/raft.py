@@ -11,11 +11,13 @@ from typing import Any, Self
 from pipeline.common.errors import UserError, first_line
 from pipeline.common.files import sha256_of
 from pipeline.common.opencv import import_opencv
-from pipeline.common.weights import load_strictly, read_tensors
+from pipeline.common.weights import load_strictly, read_weights
 from pipeline.estimators.protocols import GB, FlowModel
 from pipeline.shardset.schema import Estimator
 
 ITERATIONS = 12
+# The `hyper_parameters` that ptlflow restores: FlowFormer's tiles, MemFlow's scale and VCN's mean colour.
+_SAVED_SETTINGS = {"train_size", "train_avg_length", "extra_params"}
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,12 @@ class PtlflowWeights:
         return GB + 1000 * pixels + 4 * correlation // 3  # the volume and its pyramid
 
     def load_into(self, model: Any) -> Any:
-        """Gives a new model of this architecture all its weights, and returns it."""
-        tensors = {name.removeprefix("module."): tensor for name, tensor in read_tensors(self.file).items()}
+        """Gives a new model of this architecture its weights and the settings saved with them."""
+        tensors, saved = read_weights(self.file)
+        tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
         load_strictly(model, tensors, f"{self.file} does not hold {self.name}: check --flow-model")
+        for name in _SAVED_SETTINGS & saved.keys():
+            setattr(model, name, saved[name])
         return model
 
 

@@ -1,5 +1,7 @@
 """Prepares frames for a flow model: fits those that are too large or too small, and finds repeats."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline.common.opencv import import_opencv
@@ -11,9 +13,9 @@ def same_picture(one: Rgb, other: Rgb) -> bool:
     return one is other or (np.array_equal(one[::64], other[::64]) and np.array_equal(one, other))
 
 
-def at_least(side: int, frame: Rgb) -> Rgb:
-    """Pads a frame to at least this side, by repeating its last row and column."""
-    below, right = (max(side - length, 0) for length in frame.shape[:2])
+def at_least(size: int | Sequence[int], frame: Rgb) -> Rgb:
+    """Pads a frame to at least this side, or (height, width), by repeating its last row and column."""
+    below, right = np.subtract(size, frame.shape[:2]).clip(0)
     return np.pad(frame, ((0, below), (0, right), (0, 0)), "edge") if below or right else frame
 
 

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -77,6 +78,34 @@ def test_an_onnx_model_gives_what_onnxruntime_gives_on_a_real_photo(shared):
     (ours,) = estimate(shared / "models/depth-small", [np.asarray(photo)])
     theirs = Image.fromarray(direct).resize(photo.size, Image.Resampling.BICUBIC)
     assert distance(normalise_depth(ours), normalise_depth(theirs)).mean() < 0.005
+
+
+def write_onnx(folder, kind="float", shape="B, 3, h, w"):
+    """A model whose depth is a picture's brightness, with a processor that keeps the aspect ratio."""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 13]>
+        brightness ({kind}[{shape}] x) => ({kind} y) {{ y = ReduceMean <axes = [1], keepdims = 0> (x) }}"""
+    )
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, folder / "model.onnx")
+    size = {"size": {"height": 70, "width": 70}, "keep_aspect_ratio": True, "ensure_multiple_of": 14}
+    config = {"image_processor_type": "DPTImageProcessor", **size}
+    (folder / "preprocessor_config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("float", "B, 3, h, w"), ("float", "1, 3, 70, 70"), ("float16", "B, 3, h, w")]
+)
+def test_an_onnx_model_gets_the_size_and_precision_that_it_was_exported_with(kind, shape, tmp_path):
+    for image, depth in zip(IMAGES, estimate(write_onnx(tmp_path, kind, shape)), strict=True):
+        assert distance(normalise_depth(depth), normalise_depth(image.mean(2))).mean() < 0.03
+
+
+@pytest.mark.parametrize("shape", ["B, h, w, 3", "B, N, 3, h, w"])
+def test_an_onnx_model_of_another_layout_is_explained(shape, stills, tmp_path):
+    model = write_onnx(tmp_path, shape=shape)
+    pipeline(*own_folders("stills", stills), "--depth-model", model).refused("does not run", "[B, 3, h, w]")
 
 
 def test_the_legacy_processor_name_is_read(dpt):

@@ -127,6 +127,34 @@ def test_a_torch_file_of_the_same_tensors_gives_the_same_flow(weights, raft_smal
 
 
 @slow
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("splatflow", "cupy"), ("scv4", "torch_scatter"), ("separableflow", "GANet"), ("streamflow", "a pair")],
+)
+def test_a_model_that_ptlflow_cannot_run_here_is_explained(name, cause, videos):
+    tensors = raft.architecture_of(name)().state_dict() if name == "streamflow" else {}
+    torch.save(tensors, "weights.pth")
+    options = ["--flow-model", name, "--flow-weights", "weights.pth"]
+    pipeline(*own_folders("videos", videos), *options).refused(name, cause, "another --flow-model")
+
+
+@slow
+def test_a_checkpoints_hyper_parameters_count_as_they_do_in_ptlflow():
+    torch.manual_seed(0)
+    tensors = raft.architecture_of("vcn-small")().state_dict()
+    saved = {"extra_params": {"mean_bgr_L": [0.9, 0.1, 0.5]}}
+    torch.save({"state_dict": tensors, "hyper_parameters": saved}, "weights.ckpt")
+    torch.save(tensors, "bare.pth")
+    frames = sliding(0, 2, 256, 256)
+    bgr = torch.tensor(np.stack(frames)).permute(0, 3, 1, 2).flip(1).contiguous() / 255
+    with torch.no_grad():
+        oracle = sys.modules["ptlflow"].get_model("vcn_small", "weights.ckpt").eval()
+        theirs = oracle({"images": bgr[None]})["flows"][0, 0].permute(1, 2, 0)
+    ours, bare = (flow_of(flow_model("vcn-small", file))(*frames) for file in ("weights.ckpt", "bare.pth"))
+    assert distance(ours, theirs).max() < distance(bare, theirs).max() / 100
+
+
+@slow
 def test_unknown_weights_list_the_known_ones(videos):
     pipeline(*own_folders("videos", videos), "--flow-weights", "sintell").refused("no file sintell", "things")
 
