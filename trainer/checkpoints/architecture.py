@@ -24,6 +24,7 @@ class VitShape(Table):
     swiglu: bool
     layer_scale: bool
     eps: Annotated[float, Field(gt=0)]
+    antialias: bool = Field(default=False, exclude_if=lambda on: not on)  # when resizing position embeddings
 
 
 class Layers(Table):

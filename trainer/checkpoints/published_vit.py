@@ -50,7 +50,7 @@ class _Config(BaseModel):
     intermediate_size: int = 3072  # of ViT; the rest are DINOv2's
     mlp_ratio: float = 4
     use_swiglu_ffn: bool = False
-    num_register_tokens: int = 0
+    num_register_tokens: int = 4
 
 
 class _Preprocessor(BaseModel):
@@ -82,7 +82,7 @@ class PublishedVit:
         hidden = int(config.hidden_size * config.mlp_ratio)
         if config.use_swiglu_ffn:
             hidden = 2 * ((int(hidden * 2 / 3) + 7) // 8 * 8)
-        is_plain = config.model_type == "vit"
+        is_plain, has_registers = config.model_type == "vit", config.model_type == "dinov2_with_registers"
         sizes = {
             "width": config.hidden_size,
             "depth": config.num_hidden_layers,
@@ -90,10 +90,11 @@ class PublishedVit:
             "hidden": config.intermediate_size if is_plain else hidden,
             "patch": config.patch_size,
             "grid": config.image_size // config.patch_size,
-            "registers": config.num_register_tokens,
+            "registers": config.num_register_tokens if has_registers else 0,
             "swiglu": config.use_swiglu_ffn,
             "layer_scale": not is_plain,
             "eps": config.layer_norm_eps,
+            "antialias": has_registers,
         }
         return validate(VitShape, sizes, f"the config.json of {self.source}")
 

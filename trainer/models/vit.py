@@ -30,12 +30,13 @@ class Vit(nn.Module):
         swiglu: bool,
         layer_scale: bool,
         eps: float,
+        antialias: bool = False,
     ) -> None:
         from timm.layers import Mlp, SwiGLUPacked
         from timm.models.vision_transformer import Block
 
         super().__init__()
-        self.width, self.patch, self.grid = width, patch, grid
+        self.width, self.patch, self.grid, self.antialias = width, patch, grid, antialias
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(1, 3, 1, 1))
         self.patches = nn.Conv2d(3, width, patch, stride=patch)
@@ -59,7 +60,7 @@ class Vit(nn.Module):
         """RGB [B, 3, H, W] in 0..1 to a map of tokens [B, width, H / patch, W / patch]."""
         patches = self.patches((picture - self.mean) / self.std)
         grid = patches.shape[-2:]
-        x = (patches + bicubic(self.positions, grid)).flatten(2).mT
+        x = (patches + bicubic(self.positions, grid, antialias=self.antialias)).flatten(2).mT
         x = self.norm(self.blocks(torch.cat([self.tokens.expand(x.shape[0], -1, -1), x], dim=1)))
         tokens: Tensor = x[:, self.tokens.shape[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
         return tokens

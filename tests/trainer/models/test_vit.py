@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
+from torch.nn.functional import interpolate
 
 from commands import evaluate, fit
 from runs import config_of, weights_of
@@ -33,6 +35,8 @@ def loaded(source):
         ("Dinov2Model", {"use_swiglu_ffn": True}, IMAGENET, 42),
         ("Dinov2ForImageClassification", {}, IMAGENET, 56),
         ("Dinov2WithRegistersModel", {"num_register_tokens": 3}, IMAGENET, 56),
+        ("Dinov2WithRegistersModel", {"image_size": 518}, IMAGENET, 168),
+        ("Dinov2WithRegistersModel", {"num_register_tokens": 0}, IMAGENET, 98),
         ("ViTModel", {"intermediate_size": 23, "patch_size": 8}, (0.5, 0.5), 80),
     ],
 )
@@ -43,6 +47,25 @@ def test_tokens_are_those_of_transformers(model, config, statistics, side):
     ours = loaded("vit")(picture).flatten(2).mT
     theirs = oracle((picture - mean) / std, **options).last_hidden_state[:, -ours.shape[1] :]
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_a_checkpoint_resizes_position_embeddings_as_it_did_in_training(sets):
+    """One that does not record antialiasing was trained without, and so are the runs that start from it."""
+    save_vit("vit", "Dinov2WithRegistersModel", image_size=140)
+    fit(sets / "mixed", "--vit", "vit", "--vit-lr", 0).succeeded()
+    picture = torch.rand(1, 3, 56, 56)
+    smooth = loaded("vit")
+    torch.testing.assert_close(load_checkpoint("run")[0].vit.backbone(picture), smooth(picture))
+
+    config = config_of("run")
+    del config["architecture"]["vit_shape"]["antialias"]
+    save_file(weights_of("run"), "earlier.safetensors", {"flowshards": json.dumps(config)})
+    fit(sets / "mixed", "--init", "earlier.safetensors", "--vit-lr", 0, out="next").succeeded()
+    plain = loaded("vit")
+    plain.positions.data = interpolate(plain.positions, 4, mode="bicubic")
+    assert torch.dist(plain(picture), smooth(picture)) > 0.1
+    for checkpoint in ("earlier.safetensors", "next"):
+        torch.testing.assert_close(load_checkpoint(checkpoint)[0].vit.backbone(picture), plain(picture))
 
 
 def test_the_names_in_a_checkpoint_do_not_drift_with_timm():
