@@ -8,7 +8,7 @@ from click import IntRange, option
 
 from pipeline.common import cli
 from pipeline.common.console import printable
-from pipeline.common.files import refuse_used
+from pipeline.common.outputs import claim_folder
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
 
@@ -35,7 +35,6 @@ def main(**options: Any) -> None:
         raise click.UsageError(
             "--checkpoint has its own encoders; leave out --backbone, --backbone-weights and --size"
         )
-    refuse_used(flags.out)
     cache = Cache.of(flags.cache_dir, flags.cache_size)
     sets = [ShardSet(location, cache) for location in flags.sets]
 
@@ -49,7 +48,8 @@ def main(**options: Any) -> None:
         encoders = Encoders.of_checkpoint(flags.checkpoint)
     else:
         encoders = Encoders.pretrained(flags.backbone, flags.backbone_weights, flags.size)
-    findings = compare_sets(sets, encoders, hardware, flags.out, samples=flags.samples, seed=flags.seed)
+    with claim_folder(flags.out, new=True) as out:
+        findings = compare_sets(sets, encoders, hardware, out, samples=flags.samples, seed=flags.seed)
     print(printable(str(findings)))
     print(f"Wrote flows.png, features.png and comparison.json to {flags.out}.")
 

@@ -8,6 +8,7 @@ from click import option
 from pipeline.common import cli
 from pipeline.common.console import printable
 from pipeline.common.errors import UserError
+from pipeline.common.outputs import claim_file
 
 
 @click.command("onnx", context_settings=cli.SETTINGS)
@@ -19,18 +20,19 @@ def main(checkpoint: Path, out: Path) -> None:
     Its inputs `image` and `flow` are float32 [batch, frames, 3, size, size] in 0..1. Its output is the
     object's probability [batch, size, size].
     """
-    if out.exists():
-        raise UserError(f"{out} exists. Give --out a new file, so that nothing is overwritten.")
-
     # Imported late, so that --help does not wait for torch.
-    from trainer.checkpoints.checkpoint import load_checkpoint
-    from trainer.checkpoints.onnx_file import write_onnx
+    from trainer.checkpoints.checkpoint import load_checkpoint, weights_file
+    from trainer.checkpoints.onnx_file import export_onnx
     from trainer.runtime.memory import explain_out_of_memory
 
-    network, config = load_checkpoint(checkpoint)
-    size = config.architecture.size
-    with explain_out_of_memory("Export on a machine with more memory."):
-        difference = write_onnx(network, size, out)
+    file = weights_file(checkpoint)
+    with claim_file(out, [file]) as write, explain_out_of_memory("Export on a machine with more memory."):
+        if out.is_file() and out.stat().st_size:
+            raise UserError(f"{out} exists. Give --out a new file, so that nothing is overwritten.")
+        network, config = load_checkpoint(file)
+        size = config.architecture.size
+        data, difference = export_onnx(network, size)
+        write(data)
     shape = f"[batch, {len(network.clip)}, 3, {size}, {size}]"
     print(printable(f"Wrote {out}, for inputs {shape}. onnxruntime is within {difference:.0e} of PyTorch."))
 

@@ -1,8 +1,7 @@
-"""Writes a network as one ONNX file, which gets its name only once onnxruntime agrees with PyTorch."""
+"""Exports a network as one ONNX file, and checks it against PyTorch with onnxruntime."""
 
 import logging
 import warnings
-from pathlib import Path
 
 import onnxruntime
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from pipeline.common.errors import UserError, first_line, is_out_of_memory
-from pipeline.common.files import commit, temporary_in
 from trainer.models.two_stream import TwoStream
 
 _OPSET = 18
@@ -31,28 +29,25 @@ class _Probability(nn.Module):
         return (logits[:, 1] - logits[:, 0]).sigmoid()
 
 
-def write_onnx(network: TwoStream, size: int, file: Path) -> float:
-    """Exports a network for any batch size, and returns the largest difference that the check found."""
+def export_onnx(network: TwoStream, size: int) -> tuple[bytes, float]:
+    """Returns the file, for any batch size, and the largest difference that the check found."""
     if (weights := sum(tensor.nbytes for tensor in network.state_dict().values())) > _MOST_BYTES:
         raise UserError(f"This network has {weights / 1e9:.1f} GB of weights, and an ONNX file holds 2.")
     model = _Probability(network).eval()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with temporary_in(file.parent) as draft:
-        draft.write_bytes(_exported(model, _pictures(_EXAMPLE_BATCH, len(network.clip), size)))
-        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        differences = []
-        for batch in _CHECKED_BATCHES:
-            inputs = _pictures(batch, len(network.clip), size)
-            (theirs,) = session.run(None, {name: x.numpy() for name, x in inputs.items()})
-            with torch.no_grad():
-                differences.append((torch.from_numpy(theirs) - model(**inputs)).abs().max())
-        if not (difference := float(torch.stack(differences).max())) <= _TOLERANCE:
-            raise UserError(
-                f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so no file is "
-                "written. Upgrade torch, onnxscript and onnxruntime."
-            )
-        commit(draft, file)
-    return difference
+    data = _exported(model, _pictures(_EXAMPLE_BATCH, len(network.clip), size))
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    differences = []
+    for batch in _CHECKED_BATCHES:
+        inputs = _pictures(batch, len(network.clip), size)
+        (theirs,) = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+        with torch.no_grad():
+            differences.append((torch.from_numpy(theirs) - model(**inputs)).abs().max())
+    if not (difference := float(torch.stack(differences).max())) <= _TOLERANCE:
+        raise UserError(
+            f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so no file is "
+            "written. Upgrade torch, onnxscript and onnxruntime."
+        )
+    return data, difference
 
 
 def _exported(model: _Probability, example: dict[str, Tensor]) -> bytes:

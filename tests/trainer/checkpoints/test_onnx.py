@@ -31,7 +31,7 @@ def export(checkpoint, out="model.onnx"):
     ("options", "frames"), [(["--model", "tsanet", "--vit", "vit"], 3), (["--backbone", "mit-b0"], 1)]
 )
 def test_the_file_gives_pytorchs_probabilities_for_any_batch_and_names_no_path(options, frames, sets):
-    save_vit("vit")
+    save_vit("vit", "Dinov2WithRegistersModel", image_size=140)
     fit(sets / "mixed", *options, "--steps", 10, "--lr", 3e-3, "--no-freeze-batch-norm").succeeded()
     export("run").succeeded(f"[batch, {frames}, 3, 64, 64]")
     session = onnxruntime.InferenceSession("model.onnx")
@@ -45,7 +45,7 @@ def test_the_file_gives_pytorchs_probabilities_for_any_batch_and_names_no_path(o
     theirs = load_checkpoint("run")[0](image, flow).softmax(1)[:, 1].detach().numpy()
     assert np.abs(ours - theirs).max() < 1e-4 < 0.01 * np.ptp(theirs)
     assert str(CHECKOUT).encode() not in Path("model.onnx").read_bytes()
-    assert sorted(file.name for file in Path().iterdir() if file.is_file()) == ["model.onnx"]
+    assert [file.name for file in Path().glob("[!.]*") if file.is_file()] == ["model.onnx"]
     export("run").refused("model.onnx exists")
 
 
@@ -58,6 +58,19 @@ def test_a_file_that_disagrees_is_not_written(learnt, monkeypatch):
     monkeypatch.setattr(onnx_file._Probability, "forward", faulty)
     export(learnt).refused("differ from PyTorch's")
     assert not [file for file in Path().iterdir() if file.is_file()]
+
+
+def test_neither_the_checkpoint_nor_a_file_that_appears_meanwhile_is_overwritten(run, monkeypatch):
+    export(run, out=run / "model.safetensors").refused("is the input")
+
+    def slow_export(*_):
+        export(run).refused("Another command is writing")
+        Path("model.onnx").write_text("mine")
+        return b"graph", 0.0
+
+    monkeypatch.setattr(onnx_file, "export_onnx", slow_export)
+    export(run).refused("model.onnx", "in the way")
+    assert Path("model.onnx").read_text() == "mine"
 
 
 def test_the_manuals_example_gives_predicts_masks_without_torch(learnt):

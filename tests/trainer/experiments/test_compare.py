@@ -48,6 +48,16 @@ def test_the_same_frames_differ_in_their_flow_alone(twins, learnt):
     compare(*twins, "--checkpoint", learnt).refused("out")
 
 
+def test_a_file_that_appears_meanwhile_is_kept(sets, run, monkeypatch):
+    def plot(*_):
+        Path("out/features.png").write_text("mine")
+        return b"ours"
+
+    monkeypatch.setattr("trainer.experiments.comparison.findings.t_sne", plot)
+    compare(sets / "stills", sets / "videos", "--checkpoint", run).refused("features.png", "in the way")
+    assert [file.read_text() for file in Path("out").glob("[!.]*")] == ["mine"]
+
+
 def test_frames_are_matched_by_content_and_spread_over_videos(twins):
     real, synthetic = map(ShardSet, twins)
     pairs = [[sample.stored.entry for sample in pair] for pair in same_frames(real, synthetic, 6, seed=1)]

@@ -1,5 +1,6 @@
 """Draws flows side by side (Figure 7) and features by t-SNE (Figure 8)."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,8 +25,8 @@ class Column(NamedTuple):
     samples: Sequence[SceneSample]
 
 
-def side_by_side(columns: Sequence[Column]) -> Figure:
-    """Draws the columns' pictures in a grid."""
+def side_by_side(columns: Sequence[Column]) -> bytes:
+    """Draws the columns' pictures in a grid, and returns a PNG."""
     rows = max(len(column.samples) for column in columns)
     figure = Figure(figsize=(_INCHES * len(columns), 0.6 * _INCHES * rows + 0.4), layout="constrained")
     grid = figure.subplots(rows, len(columns), squeeze=False)
@@ -38,11 +39,11 @@ def side_by_side(columns: Sequence[Column]) -> Figure:
             picture.thumbnail(_THUMBNAIL)
             cell.imshow(picture, cmap="gray", vmin=0, vmax=255)
             cell.set_frame_on(True)  # flow that is nearly white would have no edge
-    return figure
+    return _png(figure)
 
 
-def t_sne(panels: Mapping[str, Sequence[NDArray[np.float32]]], names: Sequence[str], seed: int) -> Figure:
-    """Plots both sets' features by t-SNE, in one panel for each title."""
+def t_sne(panels: Mapping[str, Sequence[NDArray[np.float32]]], names: Sequence[str], seed: int) -> bytes:
+    """Plots both sets' features by t-SNE, in one panel for each title, and returns a PNG."""
     figure = Figure(figsize=(5 * len(panels), 5.3), layout="constrained")
     for axes, (title, (a, b)) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         features = np.concatenate([a, b])
@@ -56,4 +57,9 @@ def t_sne(panels: Mapping[str, Sequence[NDArray[np.float32]]], names: Sequence[s
     legend = figure.legend([rings, crosses], names, loc="outside lower center", ncols=2, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return figure
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()

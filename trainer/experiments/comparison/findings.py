@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline.common.console import progress_bar, table
+from pipeline.common.outputs import OwnedFolder
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.schema import FLOW, IMAGE, MASK
@@ -73,7 +73,13 @@ class Findings:
 
 
 def compare_sets(
-    sets: Sequence[ShardSet], encoders: Encoders, hardware: Hardware, out: Path, *, samples: int, seed: int
+    sets: Sequence[ShardSet],
+    encoders: Encoders,
+    hardware: Hardware,
+    out: OwnedFolder,
+    *,
+    samples: int,
+    seed: int,
 ) -> Findings:
     """Measures two sets, and writes the figures and the JSON into `out`."""
     names = [f"{letter}: {shard_set.store.name}" for letter, shard_set in zip("AB", sets, strict=True)]
@@ -88,12 +94,14 @@ def compare_sets(
         same_frames=bool(shared),
         sets=list(map(SetSummary, names, (each.identity for each in sets), map(len, chosen), traits)),
     )
-    flows = side_by_side(_columns(names, shared, [varied(own, _ROWS, seed) for own in chosen]))
-    embedded = t_sne({findings.distance_of(kind): both for kind, both in by_kind.items()}, names, seed)
-    out.mkdir(parents=True, exist_ok=True)
-    flows.savefig(out / "flows.png")
-    embedded.savefig(out / "features.png")
-    (out / "comparison.json").write_text(json.dumps(asdict(findings), indent=1) + "\n")
+    files = {
+        "flows.png": side_by_side(_columns(names, shared, [varied(own, _ROWS, seed) for own in chosen])),
+        "features.png": t_sne(
+            {findings.distance_of(kind): both for kind, both in by_kind.items()}, names, seed
+        ),
+        "comparison.json": f"{json.dumps(asdict(findings), indent=1)}\n".encode(),
+    }
+    out.commit([out.draft(name, content) for name, content in files.items()])
     return findings
 
 
