@@ -1,19 +1,23 @@
 """A newcomer's first minutes: the demo, and the commands installed away from the checkout."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 import venv
 from pathlib import Path
 
 import pytest
+import requests
 from PIL import Image
 
-from commands import SMALL_NETWORK, fit, own_folders, spawn
-from runs import same_weights
+from commands import SMALL_NETWORK, finish, fit, own_folders, running, spawn
+from runs import log_of, same_weights
+from stores import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +31,21 @@ def test_the_demo_shows_learning():
     assert float(scores["untrained"]) < 0.3
     assert float(scores["depthflow"]) > 0.5 and float(scores["tsanet"]) > 0.5
     assert Image.open("demo/demo.png").width > 900
+
+
+@pytest.mark.timeout(120)
+def test_tensorboard_starts_and_shows_a_runs_curve(run):
+    shutil.copytree(run, "runs/first")
+    port = free_port()
+    curve = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=first&tag=train/loss"
+    points = []
+    with running("tensorboard.main", "--logdir", "runs", "--host", "127.0.0.1", "--port", port) as process:
+        while len(points) < len(log_of(run)):
+            assert process.poll() is None, finish(process).text
+            time.sleep(0.2)
+            with contextlib.suppress(requests.RequestException):  # until it has started, and read the run
+                points = requests.get(curve).json()
+    assert [loss for _, _, loss in points] == pytest.approx([line["loss"] for line in log_of(run)])
 
 
 @pytest.fixture
