@@ -29,19 +29,21 @@ def main(name: str, out: Path | None, report: bool, device: str, jobs: int | Non
     ablation = read_ablation(name)
     out = out or Path("runs", Path(name).stem)
 
-    from trainer.experiments.ablation.results import claim, write_results
+    from trainer.experiments.ablation.results import claim, holds_ablation, write_results
     from trainer.experiments.ablation.runs import plan_runs
     from trainer.experiments.ablation.schedule import choose_slots, run_all
 
     runs, slots = plan_runs(ablation, out), choose_slots(device, jobs)
-    if report:
-        print(write_results(ablation, runs, out))
-        return
-    with claim(out):
-        write_results(ablation, runs, out)
+    if report and not holds_ablation(out, runs):
+        raise UserError(f"{out} holds no ablation. Check --out, or leave out --report.")
+    with claim(out, ablation, runs) as folder:
+        results = write_results(ablation, runs, folder)
+        if report:
+            print(results)
+            return
         note(f"{len(runs)} runs in {out}, {len(slots)} at a time.")
-        outcome = run_all(runs, slots, on_finish=lambda: write_results(ablation, runs, out))
-        print(write_results(ablation, runs, out))
+        outcome = run_all(runs, slots, on_finish=lambda: write_results(ablation, runs, folder))
+        print(write_results(ablation, runs, folder))
     if outcome.signal:
         print("Stopped. Run the same command again to resume.")
         sys.exit(128 + outcome.signal)

@@ -90,7 +90,9 @@ def main(**options: Any) -> None:
     start = InitialWeights.given(flags.init, flags.backbone_weights)
     recipe = resolve_recipe(flags.recipe, options, start.init.architecture if start.init else None)
     name = "+".join(shard_set.store.name for shard_set in sets)
-    folder = RunFolder(flags.out or Path("runs", f"{recipe.model}-{name}"))
+    out = flags.out or Path("runs", f"{recipe.model}-{name}")
+    inputs = [Path(each) for each in (*flags.shards, flags.val_shards, recipe.vit) if each]
+    folder = RunFolder(out, [start.file, *filter(Path.exists, inputs)], flags.recipe and Path(flags.recipe))
     dist = Distributed.from_environment()
     hardware = Hardware.choose(flags.device, flags.workers, flags.precision, dist)
     with ExitStack() as stack:

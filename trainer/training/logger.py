@@ -20,20 +20,20 @@ from torch.utils.tensorboard import summary
 from tqdm import tqdm
 
 from pipeline.common.console import progress_bar
+from pipeline.common.errors import UserError
 from trainer.data.batch import Batch
 
 LOG = "log.jsonl"
 EVENTS = "events.out.tfevents."
 _PICTURE_TAG = "train/image_flow_truth_prediction"
 _SAMPLES_SHOWN = 4
-_WHOLE_LINE = re.compile(rb'\{"step": (\d+).*\n')
+_LINE_START = b'{"step": '
+_WHOLE_LINE = re.compile(rb'^\{"step": (\d+), .*\}\r?\n', re.MULTILINE)
 _LONGEST_LINES = 1000  # bytes that hold at least one
 
 
 class Logger:
     """A logger that does nothing, for ranks other than 0."""
-
-    lacks_scores = False  # of the step that the run goes on from
 
     def advance(self) -> None:
         """Counts a step on the progress bar."""
@@ -86,10 +86,7 @@ def _write_event(events: BinaryIO, step: int, **content: Any) -> None:
 
 @contextmanager
 def open_logger(run: Path, *, start: int, steps: int) -> Iterator[Logger]:
-    """Opens the run's logs after step `start`. What a killed run logged past its last save is dropped."""
-    if not start:
-        for events in run.glob(f"{EVENTS}*"):
-            events.unlink()
+    """Opens the run's logs after step `start`."""
     with (
         (run / LOG).open("a") as log,
         (run / f"{EVENTS}{time.time():.6f}").open("ab") as board,
@@ -97,9 +94,7 @@ def open_logger(run: Path, *, start: int, steps: int) -> Iterator[Logger]:
     ):
         _write_event(board, 0, file_version="brain.Event:2")
         _write_event(board, start + 1, session_log=SessionLog(status=SessionLog.START))  # hides later steps
-        logger = _FileLogger(log, board, bar)
-        logger.lacks_scores = b'"val_' not in _cut_log(run / LOG, start)
-        yield logger
+        yield _FileLogger(log, board, bar)
 
 
 def read_log(run: Path) -> list[dict[str, float]]:
@@ -110,18 +105,29 @@ def read_log(run: Path) -> list[dict[str, float]]:
 
 def last_logged_step(run: Path) -> int:
     """Returns the log's last step. It reads only the end, so it may be called often."""
+    return int(line[1]) if (line := _last_line(run)) else 0
+
+
+def ends_in_scores(run: Path) -> bool:
+    """Whether the log's last line is a validation's."""
+    return bool((line := _last_line(run)) and b'"val_' in line[0])
+
+
+def _last_line(run: Path) -> re.Match[bytes] | None:
     if not (run / LOG).exists():
-        return 0
+        return None
     with (run / LOG).open("rb") as log:
         log.seek(max(log.seek(0, os.SEEK_END) - _LONGEST_LINES, 0))
-        return max((int(line[1]) for line in _WHOLE_LINE.finditer(log.read())), default=0)
+        return max(_WHOLE_LINE.finditer(log.read()), key=re.Match.end, default=None)
 
 
-def _cut_log(log: Path, last_step: int) -> bytes:
-    """Gives the last line that is kept."""
-    whole_lines = _WHOLE_LINE.finditer(log.read_bytes())
-    end, line = max(
-        ((line.end(), line[0]) for line in whole_lines if int(line[1]) <= last_step), default=(0, b"")
-    )
-    os.truncate(log, end)
-    return line
+def cut_log(run: Path, last_step: int) -> None:
+    """Drops what a killed run logged past its last save. Refuses if anything else would go with it."""
+    log = run / LOG
+    text = log.read_bytes() if log.exists() else b""
+    end = max((line.end() for line in _WHOLE_LINE.finditer(text) if int(line[1]) <= last_step), default=0)
+    rest = _WHOLE_LINE.sub(b"", text[end:]).strip(b"\0\r\n")  # a kill or a power cut leaves part of a line
+    if log.is_symlink() or b"\n" in rest or not _LINE_START.startswith(rest[: len(_LINE_START)]):
+        raise UserError(f"{log} is in the way: it was edited or linked. Move it, or give another --out.")
+    if text[end:]:
+        os.truncate(log, end)

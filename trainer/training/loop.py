@@ -31,15 +31,19 @@ def train(
     save: Callable[[], None],
     keep_if_best: Callable[[Rating], None],
     stop: StopRequest,
+    is_scored: bool,
 ) -> None:
-    """Trains to the last batch, or until asked to stop. Either way the last step is saved."""
+    """Trains to the last batch, or until asked to stop. Either way the last step is saved.
+
+    Unless it `is_scored`, the checkpoint that the run goes on from is validated first.
+    """
 
     def validate() -> None:
         if validation and (scores := validation.score(learner.weights, stop)):
             dist.from_main(lambda: keep_if_best(validation.rating(scores)))  # first: a resume trusts the log
             logger.log(learner.step, scores)
 
-    if learner.step and recipe.saves_at(learner.step) and dist.any(logger.lacks_scores):
+    if learner.step and recipe.saves_at(learner.step) and not is_scored:
         validate()
     metrics = _RunningMetrics(dist)
     show_every = max(recipe.steps // _PICTURES_A_RUN, _REPORT_EVERY)

@@ -85,10 +85,7 @@ def plan_run(
             f"A batch of {recipe.batch_size} is too small for {dist.world_size} processes. Start fewer."
         )
     saved = dist.from_main(folder.saved)
-    if recipe.schedule == "sequential" and not recipe.stills_steps:
-        # Settled once, so that more --steps do not move a switch that has been made.
-        switch = saved.recipe.get("stills_steps") if saved else None
-        recipe = recipe.model_copy(update={"stills_steps": switch or max(recipe.steps // 2, 1)})
+    recipe = recipe.with_switch(saved.recipe if saved else {})
     located = combine(sets, weights)
     config = config_for(sets, located, recipe, start)
     if different := how_runs_differ(dist.from_main(lambda: config), config):

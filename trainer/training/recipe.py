@@ -77,17 +77,27 @@ class Recipe(Layers):
         """Whether a checkpoint is due after this step."""
         return step % self.save_every == 0 or step == self.steps
 
-    def as_toml(self) -> str:
-        """Returns a file for `--recipe`."""
-        settings = flattened(self.model_dump())  # JSON spells plain values as TOML does
-        return "".join(
-            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items()
-        )
+    def with_switch(self, saved: Mapping[str, Any]) -> "Recipe":
+        """Settles when a sequential schedule switches: as in the saved run's settings, or else halfway."""
+        if self.schedule != "sequential" or self.stills_steps:
+            return self
+        return self.model_copy(update={"stills_steps": saved.get("stills_steps") or max(self.steps // 2, 1)})
+
+
+def read_recipe(name_or_file: str) -> dict[str, Any]:
+    """Returns the keys of a recipe that ships, or of a TOML file."""
+    return read_toml(name_or_file, _SHIPPED, "recipe")
+
+
+def as_toml(settings: Mapping[str, Any]) -> str:
+    """Returns a file for `--recipe`. JSON spells plain values as TOML does."""
+    flat = flattened(settings).items()
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in flat)
 
 
 def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Layers | None = None) -> Recipe:
     """Merges the flags, the recipe, the network of `--init` and the model's defaults."""
-    written = read_toml(name_or_file, _SHIPPED, "recipe") if name_or_file else {}
+    written = read_recipe(name_or_file) if name_or_file else {}
     chosen = (init.layers if init else {}) | written | _given(flags, Recipe)
     if isinstance(table := chosen.get("augment", {}), dict):
         chosen["augment"] = table | _given(flags, Augmentation)
@@ -140,4 +150,4 @@ def _optional_defaults() -> dict[str, Any]:
 def _default_recipe(model: str) -> dict[str, Any]:
     if model not in _MODELS:
         raise UserError(f"This release has no model {model!r}. Give --model {' or '.join(_MODELS)}.")
-    return read_toml(model, _SHIPPED, "recipe")
+    return read_recipe(model)

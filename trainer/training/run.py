@@ -14,11 +14,11 @@ from trainer.runtime.memory import explain_out_of_memory, within_free_memory
 from trainer.runtime.signals import defer_signals
 from trainer.training.fast_paths import gains_by_compiling
 from trainer.training.learner import Learner
-from trainer.training.logger import Logger, open_logger
+from trainer.training.logger import Logger, ends_in_scores, open_logger
 from trainer.training.loop import train
 from trainer.training.plan import Plan, stream_for
 from trainer.training.recipe import Recipe
-from trainer.training.run_folder import BEST, RECIPE, RESUME
+from trainer.training.run_folder import BEST, RESUME, RunFolder
 from trainer.training.validation import Validation
 
 
@@ -47,7 +47,9 @@ def fit(
             )
         learner = Learner(network, recipe, hardware, dist)
 
-        dist.from_main(lambda: stack.enter_context(folder.claim(plan.saved)))
+        dist.from_main(
+            lambda: stack.enter_context(folder.claim(plan.saved, recipe, keeps_best=bool(held_out)))
+        )
         _resume(plan, learner, dist)
         steps = range(learner.step, recipe.steps)
         if steps:
@@ -56,7 +58,6 @@ def fit(
             learner.prepare(stream, compiled=compiled)
         logger = Logger()
         if dist.is_main:
-            folder.write(RECIPE, recipe.as_toml())
             for line in validation.notes if validation else ():
                 note(line)
             logger = stack.enter_context(open_logger(folder.path, start=learner.step, steps=recipe.steps))
@@ -78,17 +79,28 @@ def fit(
                 save=lambda: folder.save(config(), learner.state_dict(), learner.weights),
                 keep_if_best=lambda rating: folder.keep_if_best(config(), learner.weights, rating),
                 stop=stop,
+                is_scored=dist.from_main(lambda: _is_scored(folder, held_out, finished=not steps)),
             )
         signal = max(dist.all_gather(stop.signal)) if learner.step < recipe.steps else 0
 
     if dist.is_main:
         print(f"Saved {folder.path / WEIGHTS} at step {learner.step:,} of {recipe.steps:,}.")
-        if held_out and (best := folder.best()) and (rating := best.chosen_by):
+        if (best := _best_on(held_out, folder)) and (rating := best.chosen_by):
             score = f"{rating.measure} {rating.score:.4f}"
             print(f"The best is {folder.path / BEST}, at step {best.step:,}: {score}.")
         if signal:
             print("Stopped. Run the same command again to resume.")
     return 128 + signal if signal else 0
+
+
+def _best_on(held_out: ShardSet | None, folder: RunFolder) -> CheckpointConfig | None:
+    best = folder.best() if held_out else None
+    return best if held_out and best and best.chosen_by and best.chosen_by.set == held_out.identity else None
+
+
+def _is_scored(folder: RunFolder, held_out: ShardSet | None, *, finished: bool) -> bool:
+    """Whether the saved checkpoint has scores. A finished run has no later chance to get this set's."""
+    return ends_in_scores(folder.path) and not (finished and _best_on(held_out, folder) is None)
 
 
 def _resume(plan: Plan, learner: Learner, dist: Distributed) -> None:

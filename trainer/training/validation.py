@@ -38,8 +38,9 @@ class Validation:
             self._protocol.within_ends([frame for frame in video if frame.labelled]) for video in videos
         ):
             raise UserError(
-                f"{shard_set} has nothing to score: each video's first and last frame are left out. "
-                "Give --val-shards longer videos."
+                f"{shard_set} has nothing to score: its protocol, {self._protocol.name}, leaves out each "
+                "video's first and last labelled frame, and none has a third. Give --val-shards a set in "
+                "which a video has three masks or more."
             )
         self._videos = [videos[number] for number in dist.share_of(len(videos))]
         self._network = copy.deepcopy(network)

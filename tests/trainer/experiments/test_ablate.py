@@ -112,6 +112,31 @@ def test_running_again_does_only_what_the_list_adds(commands_run):
     assert commands_run == ["fit", "evaluate"]
 
 
+def test_a_sequential_arm_finishes_and_can_be_lengthened(commands_run):
+    arm = "[[arms]]\nname = 'one'\noptions = '--shards \"my sets/mixed\" --schedule sequential'"
+    for steps in (2, 4, 4):
+        write_list(arm, f"--steps {steps}", seeds=[3])
+        ablate().succeeded("1 of 1")
+    assert commands_run == ["fit", "evaluate"] * 2
+
+
+@pytest.mark.parametrize("record", [True, False])
+def test_edited_results_are_kept_and_the_rest_is_rewritten(record, commands_run):
+    arm = TWO_ARMS.partition("\n\n")[0]
+    write_list(arm, seeds=[3])
+    ablate().succeeded()
+    if not record:  # as earlier releases left it
+        Path("runs/mine/.flowshards").unlink()
+    written = (file := Path("runs/mine/table.md")).read_bytes()
+    file.write_bytes(edited := written.replace(b"| stills", b"| Stills"))
+    write_list(seeds=[3])
+    for options in ([], ["--report"]):
+        ablate(*options).refused("table.md", "in the way")
+    assert file.read_bytes() == edited and commands_run == ["fit", "evaluate"]
+    file.write_bytes(written)
+    ablate("--report").succeeded("1 of 2")
+
+
 def test_scores_of_other_settings_never_reach_the_table(commands_run):
     write_list(seeds=[3])
     ablate().succeeded()
@@ -253,7 +278,9 @@ def test_the_small_lists_arms_differ_in_their_data_alone(shipped):
         ("duts", 400, "stored"),
         *(("mixed", 400, flow) for flow in ("stored", "image")),
     ]
-    assert len({run.recipe.model_copy(update={"still_flow": "stored"}).as_toml() for run in runs}) == 1
+    assert (
+        len({run.recipe.model_copy(update={"still_flow": "stored"}).model_dump_json() for run in runs}) == 1
+    )
 
 
 def test_the_manuals_list_runs(shipped, commands_run):

@@ -140,7 +140,7 @@ def unbroken(command, tmp_path_factory):
 
 def assert_whole(run, unbroken):
     assert same_weights(run, unbroken)
-    assert not list(Path(run).glob(".*.draft"))
+    assert not list(Path(run).rglob(".*.draft"))
     steps = [line["step"] for line in log_of(run)]
     assert steps == sorted({*steps, *range(10, STEPS + 1, 10)})
     assert [point.step for point in EventAccumulator(str(run)).Reload().Scalars("train/loss")] == steps
@@ -193,7 +193,7 @@ def test_sigkill_inside_the_last_save_changes_no_weight(name, command, unbroken)
     fit(command[1], "--steps", STEPS).succeeded("resumed")
     assert same_weights("run", unbroken)
     assert json.loads(Path("run/config.json").read_text())["step"] == STEPS
-    assert not list(Path("run").glob(".*.draft"))
+    assert not list(Path("run").rglob(".*.draft"))
 
 
 @slow
@@ -202,7 +202,7 @@ def test_sigterm_and_ctrl_c_save_first_and_a_second_run_is_kept_out(command, unb
         with running("trainer.fit", *command, "--save-every", 999, "--workers", 2, "--out", "run") as process:
             wait_for_step(process, step)
             os.killpg(process.pid, signal.SIGSTOP)
-            fit(command[1], "--steps", STEPS).refused("Another run is writing")
+            fit(command[1], "--steps", STEPS).refused("Another command is writing")
             os.killpg(process.pid, blow)  # to the loader's workers too, as a terminal or a scheduler sends it
             os.killpg(process.pid, signal.SIGCONT)
             assert finish(process).refused("Saved", "same command").code == 128 + blow

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -62,3 +63,21 @@ def test_the_best_checkpoint_is_kept_across_a_resume_and_says_where_it_was_chose
     assert "optimistic" not in evaluate("--checkpoint", "run", "--shards", sets / "held-out").text
     build_videos(write_videos(videos / "new", {"other": 3}, seed=7)).succeeded()
     train(5, 0.1, on="set").succeeded("at step 5")  # scores on two sets do not compare
+
+
+def test_a_finished_run_is_scored_on_another_set_and_keeps_its_earlier_best(sets, videos):
+    options = ["--steps", 1, "--lr", 1e-6, "--val-shards"]
+    new = write_videos(videos / "new", {"other": 3}, seed=7)
+    for file in new.glob("masks/other/*"):
+        ImageOps.invert(Image.open(file).convert("L")).save(file)
+    build_videos(new, "--mask-encoding", "threshold").succeeded()
+    printed, bests = [], []
+    for number, held_out in enumerate([sets / "held-out", "set"]):
+        evaluated = Path(f"{number}.json")
+        outcome = fit(sets / "mixed", *options, held_out)
+        evaluate("--checkpoint", "run", "--shards", held_out, "--json", evaluated).succeeded()
+        printed.append(f"JF_mean {json.loads(evaluated.read_text())['JF_mean']:.4f}")
+        outcome.succeeded(printed[-1])
+        bests.append(Path("run/best.safetensors").read_bytes())
+    assert printed[0] != printed[1]
+    assert Path("run/best-step-1.safetensors").read_bytes() == bests[0] != bests[1]

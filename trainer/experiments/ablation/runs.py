@@ -13,7 +13,6 @@ from typing import Any
 import click
 
 from pipeline.common.errors import UserError
-from pipeline.common.files import commit, temporary_in
 from pipeline.common.urls import without_urls
 from pipeline.shardset.mix import combine
 from pipeline.shardset.reader import ShardSet
@@ -56,8 +55,9 @@ class Run:
             return None
         sets = [self.sets[location] for location in self.flags.shards]
         start = InitialWeights.given(self.flags.init, self.flags.backbone_weights)
-        wanted = config_for(sets, combine(sets, self.flags.weights), self.recipe, start)
         held = read_config(self.folder / WEIGHTS)
+        recipe = self.recipe.with_switch(held.recipe)
+        wanted = config_for(sets, combine(sets, self.flags.weights), recipe, start)
         return held if held.step == self.recipe.steps and not how_runs_differ(held, wanted) else None
 
     def scores(self) -> dict[str, Any] | None:
@@ -76,10 +76,8 @@ class Run:
         checkpoint = read_config(self.folder / WEIGHTS)
         for location in self.score_on.values():
             if not (file := self._scores_file(checkpoint, location)).exists():
-                with temporary_in(self.folder) as temporary:
-                    given = [f"--checkpoint={self.folder}", f"--shards={location}", f"--json={temporary}"]
-                    yield ["trainer.evaluate", *given, *self._options_for_both()]
-                    commit(temporary, file)
+                given = [f"--checkpoint={self.folder}", f"--shards={location}", f"--json={file}"]
+                yield ["trainer.evaluate", *given, *self._options_for_both()]
 
     def _scores_file(self, checkpoint: CheckpointConfig, location: str) -> Path:
         """Named for what was scored, so that more steps or a rebuilt set are scored again."""
