@@ -13,7 +13,7 @@ from pipeline.build.plan import describe_videos, files_of, hash_inputs, plan_sha
 from pipeline.build.reuse import earlier_estimates, estimate_keys
 from pipeline.build.video_files import add_video_files
 from pipeline.common.console import note
-from pipeline.common.errors import UserError, some_of
+from pipeline.common.errors import UserError
 from pipeline.flow.methods import choose_method
 from pipeline.report.card import dataset_card
 from pipeline.shardset.limits import MAX_SHARD_SAMPLES
@@ -23,8 +23,9 @@ from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard, sampl
 from pipeline.shardset.storage.stores import LocalStore
 from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
 from pipeline.sources.frame_order import ALONE
-from pipeline.sources.items import Inventory
+from pipeline.sources.items import Inventory, Item
 from pipeline.sources.manifest import Description
+from pipeline.sources.outcomes import report
 from pipeline.sources.pairing import take_inventory, with_companions
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.roots import Location
@@ -43,9 +44,12 @@ def build_dataset(
     given = filter(None, [options.depth_from, options.flow_from])
     inventory = take_inventory(dataset, locations, without=[out, *given])
     if not inventory.video_files:
+        if (dataset.mask_every or 1) > 1:
+            raise UserError("--mask-every counts a video file's frames. Name these masks like their images.")
         _check_files(inventory, options)
     method = choose_method(options)
     stated = dataset.model_dump(include={"masks_drawn_on", "mask_every"}, exclude_none=True)
+    stated |= {"keep_empty": "yes"} if dataset.keep_empty else {}
     stated |= {
         side: ",".join(values)
         for side in ("object", "background")
@@ -83,7 +87,8 @@ def build_dataset(
             own_keys = {item.source: keys[item.source] for item in items} if keys else {}
             jobs.append(ShardJob(slot, items, method, options.seed, own_stamps, own_keys))
         shards = _finish(name, jobs, output, options)
-        _check_contents(shards, options)
+        report(inventory, {bad.source for shard in shards for bad in shard.skipped})
+        _check_contents(shards, options, dataset.keep_empty)
 
         present = {piece.name for shard in shards for piece in shard.videos}
         videos = [video for video in describe_videos(inventory, hashes) if video.name in present]
@@ -125,14 +130,18 @@ def _check_files(inventory: Inventory, options: BuildOptions) -> None:
             else item
             for item in inventory.items
         ]
-    if inventory.unlabelled:
-        note(f"Stills left out, as they have nothing of a chosen class: {inventory.unlabelled:,}.")
-    if inventory.unused:
-        note(f"Left out, as masks with no image or videos with no masks: {some_of(inventory.unused, 10)}.")
     # What the names alone show is said now, not after hours of work.
-    _settle_faults(
-        [str(item.fault) for item in inventory.items if item.fault and not options.skip_bad], options
-    )
+    if not options.skip_bad and (faults := [_worded(item) for item in inventory.items if item.fault]):
+        report(inventory)
+        _settle_faults(faults, options)
+    if inventory.without_image:
+        note(f"Labels with no image, which are left out: {len(inventory.without_image):,}.")
+
+
+def _worded(item: Item) -> str:
+    """A fault of a file of many labels does not say which image it is about."""
+    is_shared = item.fault and item.fault.path not in (item.image, item.image.parent)
+    return f"{item.source}: {item.fault}" if is_shared else str(item.fault)
 
 
 def _refuse_other_settings(output: OutputFolder, name: str, origin: Origin) -> None:
@@ -171,13 +180,14 @@ def _finish(name: str, jobs: list[ShardJob], output: OutputFolder, options: Buil
     return [shard or next(filled) for shard in finished]
 
 
-def _check_contents(shards: list[Shard], options: BuildOptions) -> None:
+def _check_contents(shards: list[Shard], options: BuildOptions, keep_empty: bool) -> None:
     _settle_faults([f"{bad.source}: {bad.reason}" for shard in shards for bad in shard.skipped], options)
     if not any(shard.labelled for shard in shards):
         raise UserError("No labelled sample is left. Fix the files named above.")
-    if all(shard.empty_masks == shard.labelled for shard in shards):
+    if not keep_empty and all(shard.empty_masks == shard.labelled for shard in shards):
         raise UserError(
-            "Every mask is empty. Check the masks, and --object, --background or --mask-encoding."
+            "Every mask is empty. Check the masks, and --object, --background or --mask-encoding; "
+            "or give --keep-empty for a set of negatives."
         )
     if all(shard.full_masks == shard.labelled for shard in shards):
         raise UserError(

@@ -3,11 +3,9 @@
 import hashlib
 import heapq
 import io
-import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from pipeline.build.plan import Stamp, stamp_of
 from pipeline.build.reuse import Earlier, Reused, read_reused
 from pipeline.common.errors import UserError, some_of
 from pipeline.common.threads import in_threads
-from pipeline.estimators.protocols import ModelSource
+from pipeline.estimators import load_once
 from pipeline.flow.frames import Flow, InputFrame, Neighbours, SyntheticFlow
 from pipeline.flow.methods import FlowMethod
 from pipeline.motion import MotionParams
@@ -29,9 +27,6 @@ from pipeline.sources.folders import VIDEO_FILES, portable
 from pipeline.sources.items import Item
 from pipeline.sources.labels.mask_values import Mask
 from pipeline.sources.pictures import BadFile, Picture
-
-_REPORT_SECONDS = 0.2
-_LOADING = threading.Lock()  # a worker that someone else started may have several threads
 
 
 @dataclass(frozen=True)
@@ -76,26 +71,17 @@ def _samples(
 
     streams = [usable([item for item in job.items if item.source in reused])]
     if new := [item for item in job.items if item.source not in reused]:
-        with _LOADING:
-            model = job.method.model and _load_once(job.method.model, device)
+        model = job.method.model and load_once(job.method.model, device)
         streams.append(job.method.estimate(model, usable(new), device))
     places = {item.source: place for place, item in enumerate(job.items)}
     in_order = heapq.merge(*streams, key=lambda result: places[result[0].item.source])
-    reported, since = 0, time.monotonic()
-    for done, sample in enumerate(each(partial(_encode, job), in_order), 1):
+    for sample in each(partial(_encode, job), in_order):
         yield sample
-        if time.monotonic() - since > _REPORT_SECONDS:
-            on_progress(done - reported)
-            reported, since = done, time.monotonic()
+        on_progress(1)
     yield from sorted(faults, key=lambda fault: places[fault.source])
     if changed := [file for file, stamp in job.stamps.items() if stamp_of(file) != stamp]:
         raise UserError(f"These files changed during the build: {some_of(changed)}. Run it again.")
-    on_progress(len(job.items) - reported)
-
-
-@lru_cache(maxsize=1)
-def _load_once(source: ModelSource[Any], device: str) -> Any:
-    return source.load(device)
+    on_progress(len(faults))
 
 
 def _decode(item: Item, job: ShardJob, reused: Reused | None) -> tuple[_Decoded, Any] | Skipped:
@@ -103,7 +89,8 @@ def _decode(item: Item, job: ShardJob, reused: Reused | None) -> tuple[_Decoded,
         if item.fault:
             raise item.fault
         image = item.read(item.image)
-        decoded = _Decoded(item, image, item.label.mask(image) if item.label else None)
+        filmed = item.as_filmed(image)
+        decoded = _Decoded(item, image, item.label.mask(filmed) if item.label else None)
         params = MotionParams.for_source(job.seed, item.source)
         if reused and reused.member == DEPTH:  # coloured again, since a renamed still has other motion
             return decoded, SyntheticFlow(
@@ -111,7 +98,7 @@ def _decode(item: Item, job: ShardJob, reused: Reused | None) -> tuple[_Decoded,
             )
         if reused:
             return decoded, reused
-        frame = InputFrame(item.name, image.rgb(), image, item.companion, params)
+        frame = InputFrame(item.name, image.rgb(), filmed, item.companion, params)
         return decoded, job.method.prepare(frame, _neighbours(item))
     except BadFile as fault:
         return _skipped(item, fault)

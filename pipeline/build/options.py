@@ -21,6 +21,10 @@ class BuildOptions(MotionOptions):
     object: tuple[str, ...] | None = None
     background: tuple[str, ...] | None = None
     masks_drawn_on: MadeOn | None = None
+    keep_empty: bool | None = None
+    name: str | None = None
+    credit: str | None = None
+    terms: str | None = None
     first_frame: int | None = None
     mask_every: int | None = None
     out: Path | None = None

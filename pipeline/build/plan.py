@@ -16,7 +16,7 @@ Hashes = Mapping[Path, str]
 Stamp = tuple[int, ...]
 
 # Raise it with any change to what a build writes for the same files, so that existing sets follow.
-BUILD_VERSION = 2
+BUILD_VERSION = 3
 
 
 def plan_shards(kind: Kind, items: Sequence[Item], shard_size: int) -> list[list[Item]]:
@@ -50,6 +50,7 @@ def shard_fingerprint(
     samples = [
         [
             [item.source, item.split, item.video, item.frame, item.fault and item.fault.reason],
+            item.orientation,
             [hashes[file] for file in files_of(item, method)],
             *filter(None, [item.label and item.label.settings]),
         ]

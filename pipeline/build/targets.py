@@ -26,10 +26,10 @@ _OWN_FOLDERS: dict[str, Kind] = {"stills": "stills", "videos": "videos"}
 
 def build(target: str, options: BuildOptions) -> None:
     """Builds `stills`, `videos`, a manifest that ships, or a manifest file."""
-    name = _set_name(target)
+    name = _part_name(options.name) if options.name else _set_name(target)
     out = options.out or _SHARDS / name
     if target in _OWN_FOLDERS:
-        _build_own_folders(_OWN_FOLDERS[target], out, options)
+        _build_own_folders(name, _OWN_FOLDERS[target], out, options)
         return
     manifest = load_manifest(target)
     if options.images or options.masks:
@@ -39,38 +39,40 @@ def build(target: str, options: BuildOptions) -> None:
     if isinstance(manifest, MixManifest):
         _build_mix(manifest, out, options)
     else:
-        root = options.root or default_root(_DATA, name, manifest.dataset)
+        root = options.root or default_root(_DATA, _set_name(target), manifest.dataset)
         _download_if_missing([(manifest, root)], options)
-        _announce(out, build_dataset(name, manifest, locate(manifest, root), out, options))
+        announce(out, build_dataset(name, manifest, locate(manifest, root), out, options))
 
 
 def mix(sets: Sequence[str | Path], weights: Sequence[Fraction] | None, out: Path, *, prune: bool) -> None:
     """Writes the mix of complete sets, and prints what it holds."""
     if len(sets) < 2:
         raise UserError("A mix takes two sets or more.")
-    _announce(out, write_mix(combine(list(map(ShardSet, sets)), weights), out, dataset_card, prune=prune))
+    announce(out, write_mix(combine(list(map(ShardSet, sets)), weights), out, dataset_card, prune=prune))
 
 
-def _build_own_folders(kind: Kind, out: Path, options: BuildOptions) -> None:
-    if not options.images or not options.masks or options.root:
-        raise UserError(f"`build {kind}` takes --images DIR and --masks DIR, and no --root.")
+def _build_own_folders(name: str, kind: Kind, out: Path, options: BuildOptions) -> None:
+    if not options.images or not (options.masks or options.keep_empty) or options.root:
+        raise UserError(
+            f"`build {kind}` takes --images DIR and --masks DIR, and no --root. "
+            "For a set of negatives, give --keep-empty in place of --masks."
+        )
     location, options = Location(options.images, options.masks), options.for_own_files()
-    _announce(out, build_dataset(kind, Description(dataset=kind, kind=kind), [location], out, options))
+    announce(out, build_dataset(name, Description(dataset=kind, kind=kind), [location], out, options))
 
 
 def _build_mix(manifest: MixManifest, out: Path, options: BuildOptions) -> None:
     """Each part is the set of its name beside the mix; the root is the folder of the parts' roots."""
-    if options.flow_from or options.depth_from:
-        raise UserError(
-            "--flow-from and --depth-from belong to one dataset. Build that part by itself first."
-        )
+    for option in ("flow_from", "depth_from", "name", "credit", "terms"):
+        if getattr(options, option):
+            raise UserError(
+                f"--{option.replace('_', '-')} belongs to one dataset. Build that part by itself first."
+            )
     folders, missing = [], []
     for target in manifest.parts:
         name, part = _set_name(target), load_manifest(target)
         if isinstance(part, MixManifest):
-            raise UserError(
-                f"The part {target} is itself a mix. Combine mixes with `python -m pipeline mix`."
-            )
+            raise UserError(f"The part {target} is itself a mix. Combine mixes with `flowshards mix`.")
         folders.append(folder := out.parent / name)
         if (folder / LISTING).exists():
             _check_part(ShardSet(folder), part)
@@ -81,7 +83,7 @@ def _build_mix(manifest: MixManifest, out: Path, options: BuildOptions) -> None:
     _download_if_missing([(part, root) for _, part, root, _ in missing], options)
     located = [(name, part, locate(part, root), folder) for name, part, root, folder in missing]
     for name, part, locations, folder in located:
-        _announce(folder, build_dataset(name, part, locations, folder, options))
+        announce(folder, build_dataset(name, part, locations, folder, options))
     mix(folders, [Fraction(weight) for weight in manifest.parts.values()], out, prune=options.prune)
 
 
@@ -110,10 +112,15 @@ def _check_part(shard_set: ShardSet, manifest: DatasetManifest) -> None:
 
 
 def _set_name(target: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", Path(target).stem).strip("-_")[:80] or "set"
+    return _part_name(Path(target).stem)
 
 
-def _announce(out: Path, listing: Listing) -> None:
+def _part_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-_")[:80] or "set"
+
+
+def announce(out: Path, listing: Listing) -> None:
+    """Prints what a complete set holds."""
     print(f"{out} is complete.")
     for part in listing.parts:
         weight = f"; weight {part.weight}" if listing.parts[1:] else ""

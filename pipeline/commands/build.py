@@ -24,9 +24,13 @@ _prune_option = option("--prune", is_flag=True, help="Allow dropping samples fro
 @option("--images", type=cli.path, metavar="DIR", help="Your stills; or videos, as files or frame folders.")
 @option("--masks", type=cli.path, metavar="DIR|FILE", help="Masks or labels by image, or COCO JSON.")
 @reading_options
-@option("--masks-drawn-on", type=Choice(get_args(MadeOn)), help="For photos with an EXIF orientation.")
+@option("--masks-drawn-on", type=Choice(get_args(MadeOn)), help="For photos and videos that are turned.")
 @option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video's first frame.")
 @option("--mask-every", type=cli.POSITIVE, metavar="N", help="A video file's masks count every Nth frame.")
+@option("--keep-empty", is_flag=True, default=None, help="Keep images with no object as negatives.")
+@option("--name", metavar="TEXT", help="The dataset's name, for its card and its folder.")
+@option("--credit", metavar="TEXT", help="Who made the data, for its card.")
+@option("--terms", metavar="TEXT", help="Its licence or terms of use, for its card.")
 @option("--skip-bad", is_flag=True, help="Leave out samples that cannot be used, and list them.")
 @option("--out", type=cli.path, metavar="DIR", show_default="shards/NAME")
 @_prune_option

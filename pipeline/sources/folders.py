@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import UserError
 from pipeline.common.files import is_system_file
+from pipeline.common.outputs import RECORD
 from pipeline.sources.pictures import BadFile
 
 LOSSY = {".jpg", ".jpeg", ".jfif", ".avif", ".heic", ".heif"}
@@ -43,12 +44,15 @@ class Folder:
         without: Collection[Path] = (),
         *,
         nested: bool = True,
+        skip_outputs: bool = False,
     ) -> None:
+        """Leaves out the subfolders in `without`, and with `skip_outputs` those that a command wrote."""
         if not path.is_dir():
             raise UserError(f"There is no folder {path}. Check the path.")
         self.path = path
         files: dict[str, list[Path]] = defaultdict(list)
-        for prefix, file in _walk(path.absolute(), "", {other.resolve() for other in without}, nested):
+        closed = {other.resolve() for other in without}
+        for prefix, file in _walk(path.absolute(), "", closed, nested, skip_outputs):
             if file.suffix.lower() in extensions:
                 files[prefix + portable(file.stem)].append(file)
         self.files = {name: sorted(files[name]) for name in sorted(files, key=natural_order)}
@@ -62,10 +66,15 @@ class Folder:
 
     def by_video(self) -> dict[str, Files]:
         """Returns the files of each folder that holds any; the top folder itself is `.`."""
-        videos: dict[str, Files] = defaultdict(dict)
-        for name, files in self.files.items():
-            videos[str(PurePosixPath(name).parent)][name] = files
-        return dict(videos)
+        return by_folder(self.files)
+
+
+def by_folder(files: Files) -> dict[str, Files]:
+    """Groups files by the folder in their names, which is `.` where they have none."""
+    folders: dict[str, Files] = defaultdict(dict)
+    for name, twins in files.items():
+        folders[name.rpartition("/")[0] or "."][name] = twins
+    return dict(folders)
 
 
 def one_of(twins: list[Path]) -> Path:
@@ -93,12 +102,15 @@ def read_video_list(path: Path) -> list[str]:
     return videos
 
 
-def _walk(folder: Path, prefix: str, closed: set[Path], nested: bool) -> Iterator[tuple[str, Path]]:
+def _walk(
+    folder: Path, prefix: str, closed: set[Path], nested: bool, skip_outputs: bool
+) -> Iterator[tuple[str, Path]]:
     closed = closed | {folder.resolve()}  # links are followed, but never round a loop
     for entry in list(os.scandir(folder)):
         if is_system_file(entry.name):
             continue
+        path = folder / entry.name
         if not entry.is_dir():
-            yield prefix, folder / entry.name
-        elif nested and (folder / entry.name).resolve() not in closed:
-            yield from _walk(folder / entry.name, f"{prefix}{portable(entry.name)}/", closed, nested)
+            yield prefix, path
+        elif nested and path.resolve() not in closed and not (skip_outputs and (path / RECORD).exists()):
+            yield from _walk(path, f"{prefix}{portable(entry.name)}/", closed, nested, skip_outputs)

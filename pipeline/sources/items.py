@@ -1,12 +1,17 @@
 """What a build is to make: one item for each sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.sources.labels import Label
+from pipeline.sources.labels import Entry, Label
 from pipeline.sources.photos import read_photo
 from pipeline.sources.pictures import BadFile, Picture, read_picture
+
+NO_MASK, NO_MASKS = "has no mask", "has no masks"
+
+EntryKey = tuple[Path, int | None]
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,16 @@ class Item:
     sized_like: Path | None = None  # a mask whose size the video's frames take
     companion: Path | None = None  # its depth map or flow picture, where the user gives them
     fault: BadFile | None = None  # what is wrong, if the names alone show it
+    orientation: int = 1  # by which its video file turned it, as in EXIF
 
     def read(self, frame: Path) -> Picture:
         """Decodes its image, or one of its neighbours."""
         picture = read_photo(frame)
         return picture.resized(read_picture(self.sized_like).image.size) if self.sized_like else picture
+
+    def as_filmed(self, image: Picture) -> Picture:
+        """Gives its decoded image the orientation that labels and maps must line up with."""
+        return image if self.orientation == 1 else replace(image, orientation=self.orientation)
 
 
 class VideoSource(NamedTuple):
@@ -44,18 +54,40 @@ class VideoFile(NamedTuple):
     path: Path
     source: str
     video: str
-    labels: dict[int, Label]  # by the number in their names
+    entries: dict[int, list[Entry]]  # by the number in their names; none where every frame is a negative
 
 
 @dataclass
 class Inventory:
     """All that a dataset's folders hold."""
 
-    items: list[Item] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)  # the samples to build
     videos: dict[str, VideoSource] = field(default_factory=dict)
     video_files: list[VideoFile] = field(default_factory=list)
-    unlabelled: int = 0  # stills that their annotations give nothing of a chosen class
-    unused: list[Path] = field(default_factory=list)  # masks with no image, twins, video files with no masks
+    images: dict[str, Item] = field(default_factory=dict)  # every one, by source
+    entries: dict[EntryKey, Entry] = field(default_factory=dict)  # every one
+    claims: dict[EntryKey, str] = field(default_factory=dict)  # the source of each entry's image
+    unlabelled_videos: list[Path] = field(default_factory=list)
+    twins: list[Path] = field(default_factory=list)  # lossy masks that have a lossless twin
+
+    @property
+    def without_image(self) -> list[Entry]:
+        return [entry for key, entry in self.entries.items() if key not in self.claims]
+
+    def add_image(self, item: Item, entries: Sequence[Entry]) -> Item:
+        """Records an image and the entries that fit it, and returns it with their label or their fault."""
+        for entry in entries:
+            self.claims[entry.path, entry.number] = item.source
+        if entries[1:]:
+            first, second = (at.path.name if at.number is None else str(at) for at in entries[:2])
+            reason = f"has {len(entries)} labels, such as {first} and {second}; keep one"
+            item = replace(item, fault=item.fault or BadFile(item.image, reason))
+        elif entries and isinstance(fault := entries[0].label, BadFile):
+            item = replace(item, fault=item.fault or fault)
+        elif entries and not item.fault:
+            item = replace(item, label=entries[0].label)
+        self.images[item.source] = item
+        return item
 
 
 def frames_to_keep(video: str, frames: dict[int, Item]) -> list[Item]:
@@ -64,10 +96,6 @@ def frames_to_keep(video: str, frames: dict[int, Item]) -> list[Item]:
     A place that is left out is a gap, across which frames are no neighbours.
     """
     wanted = {place for place, item in frames.items() if item.label or item.fault}
-    if not wanted:
-        return [
-            replace(frames[0], video=video, frame=0, fault=BadFile(frames[0].image.parent, "has no masks"))
-        ]
     kept = []
     for place, item in frames.items():
         if not wanted.isdisjoint((place - 1, place, place + 1)):

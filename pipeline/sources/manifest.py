@@ -88,6 +88,7 @@ class Description(Table):
     depth_kind: DepthKind | None = None
     maps_made_on: MadeOn | None = None
     every_frame_labelled: bool = False
+    keep_empty: bool = False
     published: Counts = Counts()
     credit: str | None = None
     terms: str | None = None
@@ -110,6 +111,7 @@ class Description(Table):
             for name, value in options.items()
             if name in Description.model_fields and value is not None
         }
+        given |= {"dataset": options["name"]} if options.get("name") else {}
         if given.keys() & {"mask_encoding", "object", "background"}:
             plain = tuple(MaskFiles(pattern=kind.pattern, ignore=kind.ignore) for kind in self.mask_files)
             given = {"mask_files": plain, "object": (), "background": ()} | given

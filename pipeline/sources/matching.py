@@ -1,14 +1,18 @@
-"""Which of a video's mask files belongs to which frame."""
+"""Pairs one video's labels with its frames by number, where a manifest or an option says how."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import UserError
 from pipeline.sources.folders import Files
+from pipeline.sources.labels import Entry
 from pipeline.sources.labels.options import Reading
 from pipeline.sources.manifest import MaskFiles
+
+Claims = dict[str, list[Entry]]  # by the image's name
 
 
 def choose_masks(masks: Files, kinds: Sequence[MaskFiles], video: str) -> tuple[Files, Reading | None]:
@@ -24,70 +28,67 @@ def choose_masks(masks: Files, kinds: Sequence[MaskFiles], video: str) -> tuple[
 
 def frame_number(name: str, video: str) -> int | None:
     """Returns the last number in a name, after the video's own name if it starts so, as in `marple2_001`."""
-    stem, prefix = PurePosixPath(name).name, PurePosixPath(video).name
+    stem, prefix = name.rpartition("/")[2], video.rpartition("/")[2]
     numbers = re.findall(r"[0-9]+", stem if prefix.isdecimal() else stem.removeprefix(prefix))
-    return int(numbers[-1]) if numbers else None
+    return int(numbers[-1][-100:]) if numbers else None
 
 
-def by_number(names: Iterable[str], video: str) -> dict[int, str]:
-    """Returns the names by their frame number, and refuses two of one number."""
-    numbered: dict[int, str] = {}
-    for name in names:
-        number = frame_number(name, video)
-        if number is not None and numbered.setdefault(number, name) != name:
-            raise UserError(f"In {video}, {numbered[number]} and {name} have one frame number. Keep one.")
-    return numbered
+def by_number(entries: Iterable[Entry], video: str) -> dict[int, list[Entry]]:
+    """Returns the entries that have a frame number, by that number."""
+    numbered = defaultdict(list)
+    for entry in entries:
+        if (number := frame_number(entry.name, video)) is not None:
+            numbered[number].append(entry)
+    return dict(numbered)
 
 
-def match_by_number(frames: Iterable[str], masks: Files, video: str) -> Files:
-    """Returns the masks under the names of the frames with their numbers."""
-    numbered = by_number(masks, video)
+def match_by_number(frames: Iterable[str], entries: Iterable[Entry], video: str, shift: int = 0) -> Claims:
+    """Gives each frame the entries whose number is its own plus `shift`."""
+    numbered, numbers = by_number(entries, video), {name: frame_number(name, video) for name in frames}
     return {
-        name: masks[numbered[number]]
-        for number, name in by_number(frames, video).items()
-        if number in numbered
+        name: numbered[n + shift] for name, n in numbers.items() if n is not None and n + shift in numbered
     }
 
 
-def renumbered(frames: Iterable[str], masks: Files, video: str, first_frame: int | None) -> Files:
-    """Returns the masks under their frames' names, where the two may count from different numbers.
+def match_from_first_frame(
+    frames: Collection[str], entries: Sequence[Entry], video: str, first_frame: int | None, by_name: bool
+) -> Claims | None:
+    """Pairs by `first_frame`, the number that the labels give the first frame. None leaves it to the paths.
 
-    `first_frame` is the number that the masks give the first frame. Without it, a mask that lies just
-    outside the frames' numbers is refused as the sign of a shift.
+    `by_name` says that their paths pair some. With no `first_frame`, a label that lies just outside the
+    frames' numbers is refused as the sign of a shift.
     """
-    numbers = {name: frame_number(name, video) for name in frames}
-    own = [number for number in numbers.values() if number is not None]
-    theirs = {frame_number(name, video): name for name in masks}
-    if len(set(own)) < max(len(numbers), 1) or len(theirs) < len(masks):
-        return masks
+    own = {number for name in frames if (number := frame_number(name, video)) is not None}
+    theirs = by_number(entries, video)
+    if len(own) < len(frames) or not theirs:
+        return None
     first, last = min(own), max(own)
-    if first_frame is not None and first in (0, 1) and first != first_frame:
-        shift = first_frame - first
-        return {
-            name: masks[theirs[n + shift]]
-            for name, n in zip(numbers, own, strict=True)
-            if n + shift in theirs
-        }
+    if first_frame is not None:
+        # Labels that are named like frames 100 to 200 do not count from 0 or 1.
+        if by_name and (first == first_frame or (first > 1 and min(theirs) >= first)):
+            return None
+        return match_by_number(frames, entries, video, first_frame - first)
     before = first == 1 and 0 in theirs
     after = first == 0 and first not in theirs and last + 1 in theirs and last + 2 not in theirs
-    if first_frame is None and (before or after):
+    if before or after:
         raise UserError(
             f"The frames of {video} are numbered {first} to {last}, and it has a mask "
             f"{0 if before else last + 1}. Give --first-frame 0 or 1: the masks' number for the first frame."
         )
-    return masks
+    return None
 
 
-def match_among_all_videos(frames: Iterable[str], masks: Files, video: str) -> Files:
-    """Returns a video's masks under its frames' names, from a folder that all videos share.
+def match_among_all_videos(frames: Iterable[str], entries: Iterable[Entry], video: str) -> Claims:
+    """Gives a video's frames their entries, from a folder that all videos share.
 
     Only whole names count: by their start, `boat` would claim the masks of `boat2`.
     """
+    named = {PurePosixPath(entry.name).name: entry for entry in entries}
     return {
-        frame: masks[name]
+        frame: [named[name]]
         for frame in frames
         for name in (frame, f"{video}{frame}", f"{video}-{frame}", f"{video}_{frame}")  # the last one wins
-        if name in masks
+        if name in named
     }
 
 

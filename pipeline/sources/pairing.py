@@ -1,43 +1,38 @@
-"""Lists a dataset's samples: pairs each image with its mask, and opens no picture."""
+"""Lists a dataset's samples: finds its images and label entries, and joins the two."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
-from copy import copy
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import UserError, some_of
 from pipeline.sources import matching
-from pipeline.sources.folders import PICTURES, VIDEO_FILES, Files, Folder, one_of, portable
+from pipeline.sources.folders import PICTURES, VIDEO_FILES, Files, Folder, by_folder, one_of, portable
 from pipeline.sources.frame_order import frame_places
-from pipeline.sources.items import Inventory, Item, VideoFile, VideoSource, frames_to_keep
-from pipeline.sources.labels import Annotations, Label
-from pipeline.sources.labels.finding import find_annotations, refuse_unread, split_folder, without_suffix
+from pipeline.sources.items import NO_MASK, NO_MASKS, Inventory, Item, VideoFile, VideoSource, frames_to_keep
+from pipeline.sources.joining import join
+from pipeline.sources.labels import EmptyLabel, Entry
+from pipeline.sources.labels.finding import Found, find_labels, refuse_unread
 from pipeline.sources.labels.mask_files import MaskFile
-from pipeline.sources.labels.options import Reading
+from pipeline.sources.labels.regions import BOXES_ALONE
 from pipeline.sources.manifest import Description
+from pipeline.sources.matching import Claims
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.roots import Location
 
 
 def take_inventory(
-    dataset: Description,
-    locations: Sequence[Location],
-    *,
-    without: Collection[Path] = (),
+    dataset: Description, locations: Sequence[Location], *, without: Collection[Path] = ()
 ) -> Inventory:
     """Lists the samples. `without` names other inputs that may lie among the images."""
     inventory = Inventory()
-    masks_seen: set[Path] = set()
     for location in locations:
-        _Lister(inventory, masks_seen, dataset, location).add_all(without)
-    if len({item.source for item in inventory.items}) < len(inventory.items):
-        raise UserError("The manifest takes the same images twice. Give each folder or video once.")
-    uses = Counter(item.label.path for item in inventory.items if item.label)
-    claimed = [mask for mask, count in uses.items() if count > 1]
-    if claimed and any(location.shares_masks for location in locations):
-        raise UserError(f"Frames of several videos fit {some_of(claimed)}. Name such masks VIDEO_FRAME.")
-    inventory.unused += sorted(masks_seen - uses.keys())
+        _Lister(inventory, dataset, location).add_all(without)
+    if any(location.shares_masks for location in locations):
+        uses = Counter(item.label.path for item in inventory.items if item.label)
+        if claimed := [mask for mask, count in uses.items() if count > 1]:
+            raise UserError(f"Frames of several videos fit {some_of(claimed)}. Name such masks VIDEO_FRAME.")
     return inventory
 
 
@@ -68,195 +63,251 @@ def with_companions(items: Sequence[Item], folder: Folder, what: str) -> list[It
     return attached
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Lister:
     """Adds what one location holds to an inventory."""
 
     inventory: Inventory
-    masks_seen: set[Path]  # those that ought to find an image
     dataset: Description
     location: Location
+    needs_masks: bool = False  # whether an image, or a video, that has no label is an error
 
     def add_all(self, without: Collection[Path]) -> None:
-        at, nested = self.location, self.location.video is None
+        at = self.location
+        folder = partial(Folder, nested=at.video is None)
         if at.images.is_file():
             refuse_unread(at.images)
+        beside = at.masks is not None and at.images.resolve() == at.masks.resolve()
+        images_in = partial(
+            folder, at.images, without=[*filter(None, [at.masks]), *without], skip_outputs=True
+        )
+        video_files: Files = {}
         if at.images.is_file() and self.dataset.kind == "videos":
-            self._add_video_file(at.images, portable(at.images.stem), Folder(at.masks).files)
-            return
-        beside = at.images.resolve() == at.masks.resolve()
-        images = Folder(at.images, without=without if beside else [at.masks, *without], nested=nested)
-        masks = (
-            copy(images)
-            if beside or at.masks.is_file()
-            else Folder(at.masks, without=[at.images, *without], nested=nested)
-        )
-        if beside:
-            images.files, masks.files = split_folder(images.files)
-        elif at.masks.is_file():
-            masks.files = {}
-        elif nested and images.files.keys().isdisjoint(masks.files):
-            masks.files = without_suffix(images.files, masks.files) or masks.files
-        if nested and images.files and images.files.keys().isdisjoint(masks.files):
-            if annotations := find_annotations(at.masks, images.files, self.dataset.reading):
-                self._add_annotated(images, annotations)
-                return
-            if beside:
-                self._add_cut_outs(images)
-                return
-        if at.video is not None:
-            self._add_frames(at.video, images.files, masks.files)
-        elif self.dataset.kind == "videos":
-            self._add_videos(images, masks, Folder(at.images, VIDEO_FILES, [at.masks, *without]).files)
+            images, video_files = video_files, {portable(at.images.stem): [at.images.absolute()]}
         else:
-            _check_related(images, masks)
-            self.inventory.items += self._pair_all("", images.files, masks.files)
-
-    def _add_annotated(self, images: Folder, annotations: Annotations) -> None:
-        def item(name: str) -> Item:
-            label, bare = annotations.labels.get(name), self._item(name, images.files[name])
-            return replace(bare, fault=label) if isinstance(label, BadFile) else replace(bare, label=label)
-
-        if not annotations.labels:
-            hint = f" It labels {annotations.unused[0]}, which is not there." if annotations.unused else ""
-            raise UserError(
-                f"{self.location.masks} has nothing of a chosen class for any image in {images.path}.{hint}"
+            images = images_in().files
+            video_files = (
+                images_in(VIDEO_FILES).files if self.dataset.kind == "videos" and not at.video else {}
             )
-        self.inventory.unused += annotations.unused
-        if self.dataset.kind == "stills":
-            self.inventory.items += map(item, annotations.labels)
-            self.inventory.unlabelled += len(images.files) - len(annotations.labels)
+        if not (images or video_files):
+            refuse_unread(at.images)
+            raise UserError(
+                f"{at.images} holds no pictures. Check the path. A video is a folder of frames, "
+                "or a file such as NAME.mp4 whose masks are in a folder NAME."
+            )
+        if at.masks is None:
+            found = Found(images, {}, [Entry(name, file, None) for name, (file, *_) in images.items()])
+        elif at.video and (masks := folder(at.masks).files):
+            found = Found(images, masks, [])
+        else:
+            labels_in = images_in if beside else partial(folder, at.masks, without=[at.images, *without])
+            found = find_labels(images, at.masks, labels_in, self.dataset.reading, beside)
+        self.needs_masks = not found.entries and not self.location.masks_may_lack
+        entries = [*map(self._settled, found.entries), *self._mask_entries(found.masks)]
+        if self.dataset.kind == "videos":
+            self._add_videos(found.images, video_files, entries)
             return
-        for folder, frames in images.by_video().items():
-            if not annotations.labels.keys().isdisjoint(frames):
-                self._place(_video_name(images, folder), {name: item(name) for name in frames})
-            else:
-                self.inventory.unused.append(images.path / folder)
+        claims = self._join(found.images, entries)
+        self._refuse_unrelated(found.images, entries, [each for own in claims.values() for each in own])
+        self._record(entries)
+        for name, files in found.images.items():
+            item = self._add_image(name, files, claims.get(name, ()), self.needs_masks)
+            if item.label or item.fault:
+                self.inventory.items.append(item)
 
-    def _add_cut_outs(self, images: Folder) -> None:
-        """Each image's alpha is its mask."""
-        if all(files[0].suffix.lower() in (".jpg", ".jpeg") for files in images.files.values()):
-            refuse_unread(images.path)
-            raise UserError(
-                f"{images.path} is given for both images and masks, but holds no masks or labels."
+    def _settled(self, entry: Entry) -> Entry:
+        if entry.has_boxes and not self.location.takes_boxes:
+            return entry._replace(label=BadFile(entry.path, BOXES_ALONE))
+        if entry.label is None and self.dataset.keep_empty:
+            return entry._replace(label=EmptyLabel(entry.path))
+        return entry
+
+    def _mask_entries(self, masks: Files) -> Iterator[Entry]:
+        own = self.dataset.reading
+        for folder, files in by_folder(masks).items():
+            files, reading = matching.choose_masks(
+                files, self.dataset.mask_files, self.location.video or folder
             )
-        own = Reading("alpha", drawn_on="stored")
-        self._add_annotated(
-            images, Annotations({name: MaskFile(files[0], own) for name, files in images.files.items()}, [])
-        )
+            reading = replace(reading, drawn_on=own.drawn_on) if reading else own
+            for name, twins in files.items():
+                try:
+                    file = one_of(twins)
+                    self.inventory.twins += [twin for twin in twins if twin is not file]
+                    yield Entry(name, file, MaskFile(file, reading))
+                except BadFile as fault:
+                    yield Entry(name, fault.path, fault)
 
-    def _add_videos(self, images: Folder, masks: Folder, video_files: Files) -> None:
-        frames_of, masks_of = images.by_video(), masks.by_video()
-        # A picture that has a folder of masks is an animation.
-        animations = {name: files for name, files in images.files.items() if name in masks_of}
+    def _record(self, entries: Sequence[Entry]) -> None:
+        self.inventory.entries.update(((entry.path, entry.number), entry) for entry in entries)
+
+    def _places(self, images: Collection[str], names: Sequence[str]) -> dict[str, list[int]]:
+        at = self.location
+        masks = at.masks or at.images
+        root, labels_root = (path.parent if path.is_file() else path for path in (at.images, masks))
+        return join(images, names, root, labels_root)
+
+    def _join(self, images: Files, entries: Sequence[Entry]) -> Claims:
+        places = self._places(images, [entry.name for entry in entries])
+        return _spoil_shared({image: [entries[place] for place in own] for image, own in places.items()})
+
+    def _entries_by_video(self, videos: Collection[str], entries: Sequence[Entry]) -> Claims:
+        """Joins the entries' folders with the videos, as if each held one file of the same name."""
+        groups = defaultdict(list)
+        for entry in entries:
+            groups[entry.name[: entry.name.rfind("/") + 1] + "_"].append(entry)
+        targets, names = {str(PurePosixPath(video, "_")): video for video in videos}, list(groups)
+        places = self._places(targets, names)
+        uses = Counter(place for own in places.values() for place in own)
+        return {
+            targets[target]: [entry for place in own if uses[place] == 1 for entry in groups[names[place]]]
+            for target, own in places.items()
+        }
+
+    def _add_videos(self, images: Files, video_files: Files, entries: Sequence[Entry]) -> None:
+        at = self.location
+        # A picture that has a folder of labels is an animation.
+        folders = {entry.name.rpartition("/")[0] for entry in entries}
+        animations = {name: files for name, files in images.items() if name in folders}
+        frames_of = by_folder({name: files for name, files in images.items() if name not in animations})
         files_of = {
-            video: files for video, files in (animations | video_files).items() if video not in frames_of
+            name: files for name, files in (animations | video_files).items() if name not in frames_of
         }
-        frames_of = {
-            video: kept
-            for video, frames in frames_of.items()
-            if (kept := {name: files for name, files in frames.items() if name not in files_of})
-        }
-        if not files_of.keys() & masks_of.keys():
-            _check_related(images, masks, by_name=self.location.pair_by == "name")
         if missing := [
-            video for video in self.location.videos or () if video not in frames_of and video not in files_of
+            video for video in at.videos or () if video not in frames_of and video not in files_of
         ]:
             raise UserError(
-                f"{images.path} lacks videos that its split lists: {some_of(missing)}. Unpack it again."
+                f"{at.images} lacks videos that its split lists: {some_of(missing)}. Unpack it again."
             )
-        for folder in self.location.videos or {**frames_of, **files_of, **masks_of}:
-            if folder not in files_of:
-                self._add_frames(
-                    _video_name(images, folder), frames_of.get(folder, {}), masks_of.get(folder, {})
-                )
-            elif folder in masks_of:
-                self._add_video_file(one_of(files_of[folder]), folder, masks_of[folder])
+
+        entries_of = self._entries_by_video([*frames_of, *files_of], entries)
+        numbered = {video: matching.by_number(entries_of.get(video, ()), video) for video in files_of}
+        in_files = {id(entry) for video in files_of for entry in entries_of.get(video, ())}
+        frames = {name: files for own in frames_of.values() for name, files in own.items()}
+        claims = self._join(frames, [entry for entry in entries if id(entry) not in in_files])
+        for folder, own in frames_of.items():
+            if folder in (at.videos or frames_of):
+                claims |= self._by_numbers(folder, own, entries_of.get(folder, []), claims)
+        joined = [own for each in (claims, *numbered.values()) for own in each.values()]
+        if at.masks and not at.video:
+            self._refuse_unrelated(frames | files_of, entries, [entry for own in joined for entry in own])
+
+        # The entries of videos that a split does not list are no part of the dataset.
+        unlisted = (frames_of.keys() | files_of.keys()) - set(at.videos) if at.videos else set()
+        outside = {id(entry) for video in unlisted for entry in entries_of.get(video, ())}
+        outside |= {
+            id(at) for video in unlisted for name in frames_of.get(video, ()) for at in claims.get(name, ())
+        }
+        self._record([entry for entry in entries if id(entry) not in outside])
+        for video in at.videos or {**frames_of, **files_of}:
+            if video in frames_of:
+                self._add_frames(video, frames_of[video], claims)
+                self.inventory.unlabelled_videos += video_files.get(video, [])
+            elif numbered[video] or at.masks is None:
+                file = one_of(files_of[video])
+                source = at.prefix + video + file.suffix
+                self.inventory.video_files.append(VideoFile(file, source, video, numbered[video]))
             else:
-                self.inventory.unused += files_of[folder]
+                self.inventory.unlabelled_videos += files_of[video]
 
-    def _add_frames(self, video: str, frames: Files, masks: Files) -> None:
-        if pairs := self._pair_all(video, frames, masks):
-            self._place(video, dict(zip(frames, pairs, strict=True)))
+    def _by_numbers(self, folder: str, frames: Files, entries: list[Entry], by_path: Claims) -> Claims:
+        """Returns what takes the place of the paths' claims on these frames, where the user says how."""
+        video, first = self._video_name(folder), self.dataset.first_frame
+        if self.location.shares_masks:
+            claims: Claims | None = matching.match_among_all_videos(frames, entries, video)
+        elif self.location.pair_by == "number":
+            claims = matching.match_by_number(frames, entries, video)
+        else:
+            by_name = not by_path.keys().isdisjoint(frames)
+            claims = matching.match_from_first_frame(frames, entries, video, first, by_name)
+        return {} if claims is None else {name: [] for name in frames} | _spoil_shared(claims)
 
-    def _place(self, video: str, frames: dict[str, Item]) -> None:
-        pairs = list(frames.values())
-        if video in self.inventory.videos:
+    def _add_frames(self, folder: str, frames: Files, claims: Claims) -> None:
+        video, inventory = self._video_name(folder), self.inventory
+        if video in inventory.videos:
             raise UserError(
                 f"Two videos are called {video}, one of them in {self.location.images}. Rename one."
             )
+        items = {
+            name: self._add_image(name, files, claims.get(name, ()), self.dataset.every_frame_labelled)
+            for name, files in frames.items()
+        }
+        first = next(iter(items.values()))
+        is_wanted = any(item.label or item.fault for item in items.values())
+        if not (is_wanted or self.needs_masks):
+            inventory.unlabelled_videos += [] if any(map(claims.get, frames)) else [first.image.parent]
+            return
         if self.location.frames_take_mask_size:
-            first_mask = next((item.label.path for item in pairs if item.label), None)
-            pairs = [replace(item, sized_like=first_mask) for item in pairs]
-        by_name = dict(zip(frames, pairs, strict=True))
+            first_mask = next((item.label.path for item in items.values() if item.label), None)
+            items = {name: replace(item, sized_like=first_mask) for name, item in items.items()}
         try:
+            if not is_wanted:
+                raise BadFile(first.image.parent, NO_MASKS)
             placed = {
-                place: by_name[name]
-                for name, place in frame_places(list(frames), pairs[0].image.parent).items()
+                place: items[name] for name, place in frame_places(list(items), first.image.parent).items()
             }
         except BadFile as fault:
-            placed = {0: replace(pairs[0], fault=fault)}
-        self.inventory.videos[video] = VideoSource(len(pairs), [item.image for item in placed.values()])
-        self.inventory.items += frames_to_keep(video, placed)
+            inventory.images |= {item.source: replace(item, fault=fault) for item in items.values()}
+            placed = {0: replace(first, fault=fault)}
+        inventory.videos[video] = VideoSource(len(items), [item.image for item in placed.values()])
+        inventory.items += frames_to_keep(video, placed)
 
-    def _add_video_file(self, file: Path, video: str, masks: Files) -> None:
-        numbered = matching.by_number(masks, video)
-        if not masks or len(numbered) < len(masks):
-            raise UserError(f"{file} needs masks whose names end in their frame's number, as in 00012.png.")
-        labels: dict[int, Label] = {number: self._label(masks[name]) for number, name in numbered.items()}
-        source = self.location.prefix + video + file.suffix
-        self.inventory.video_files.append(VideoFile(file.absolute(), source, video, labels))
-
-    def _pair_all(self, video: str, images: Files, masks: Files) -> list[Item]:
-        masks, reading = matching.choose_masks(masks, self.dataset.mask_files, video)
-        self.masks_seen.update(*masks.values())
-        if self.location.shares_masks:
-            masks = matching.match_among_all_videos(images, masks, video)
-        elif self.location.pair_by == "number":
-            masks = matching.match_by_number(images, masks, video)
-        elif video:
-            masks = matching.renumbered(images, masks, video, self.dataset.first_frame)
-        return [self._pair(name, files, masks.get(name), reading) for name, files in images.items()]
-
-    def _item(self, name: str, files: list[Path]) -> Item:
-        at, (image, *twins) = self.location, files
-        fault = (
-            BadFile(image, f"has a twin with the extension {twins[0].suffix}; remove one") if twins else None
-        )
+    def _add_image(self, name: str, files: list[Path], entries: Sequence[Entry], needs_mask: bool) -> Item:
+        at, (image, *twins), fault = self.location, files, None
+        if (source := at.prefix + name + image.suffix) in self.inventory.images:
+            raise UserError("The manifest takes the same images twice. Give each folder or video once.")
+        if twins and (needs_mask or self.dataset.kind == "videos" or any(each.label for each in entries)):
+            fault = BadFile(image, f"has a twin with the extension {twins[0].suffix}; remove one")
+        elif needs_mask and not entries:
+            fault = BadFile(image, NO_MASK)
         called = f"{at.video}/{name}" if at.video else name
-        return Item(at.prefix + name + image.suffix, called, at.split, image, label=None, fault=fault)
+        return self.inventory.add_image(Item(source, called, at.split, image, None, fault=fault), entries)
 
-    def _pair(self, name: str, files: list[Path], masks: list[Path] | None, reading: Reading | None) -> Item:
-        item = self._item(name, files)
-        try:
-            if masks and not item.fault:
-                return replace(item, label=self._label(masks, reading))
-            if self.dataset.kind == "stills" or self.dataset.every_frame_labelled:
-                raise item.fault or BadFile(item.image, "has no mask")
-        except BadFile as fault:
-            return replace(item, fault=fault)
-        return item
-
-    def _label(self, twins: list[Path], reading: Reading | None = None) -> MaskFile:
-        own = self.dataset.reading
-        return MaskFile(one_of(twins), replace(reading, drawn_on=own.drawn_on) if reading else own)
-
-
-def _video_name(images: Folder, folder: str) -> str:
-    return portable(images.path.resolve().name) if folder == "." else folder
-
-
-def _check_related(images: Folder, masks: Folder, *, by_name: bool = True) -> None:
-    for folder in (images, masks):
-        if not folder.files:
-            refuse_unread(folder.path)
-            raise UserError(
-                f"{folder.path} holds no pictures. Check the path. A video is a folder of frames, "
-                "or a file such as NAME.mp4 whose masks are in a folder NAME."
-            )
-    if by_name and not any(name in masks for name in images.files):
-        raise UserError(
-            f"No mask in {masks.path} is named like an image in {images.path}: compare "
-            f"{next(iter(masks.files))} and {next(iter(images.files))}. "
-            "Only the extension, and one common suffix, may differ."
+    def _video_name(self, folder: str) -> str:
+        return self.location.video or (
+            portable(self.location.images.resolve().name) if folder == "." else folder
         )
+
+    def _refuse_unrelated(self, images: Files, entries: Sequence[Entry], joined: Sequence[Entry]) -> None:
+        """Says in one line why no image at all has a label that can be used."""
+        at = self.location
+        if not entries:
+            raise UserError(f"{at.masks} holds no masks and no labels. Check the path.")
+        labelled = [entry for entry in joined if entry.label]
+        example = next((entry for entry in entries if entry.label), entries[0])
+        if not joined or (not labelled and example.label):
+            raise UserError(
+                f"No label in {at.masks} is named like an image in {at.images}: compare "
+                f"{example.name} and {next(iter(images))}. {self._remedy(images, example)}"
+            )
+        if not labelled:
+            raise UserError(
+                f"{at.masks} has no object of a chosen class for any image in {at.images}. "
+                "Check --object, or give --keep-empty for a set of negatives."
+            )
+        if not self.location.takes_boxes and all(entry.has_boxes for entry in labelled):
+            raise BadFile(labelled[0].path, f"{BOXES_ALONE}.")
+
+    def _remedy(self, images: Files, entry: Entry) -> str:
+        last = entry.name.rpartition("/")[2]
+        alike = next((files[0] for name, files in images.items() if name.rpartition("/")[2] == last), None)
+        if alike and entry.number is None:
+            return f"If {entry.path.parent} labels {alike.parent}, give those as --masks and --images."
+        if alike:
+            return "Their folders disagree. Give --images the folder that the labels name."
+        remedy = "Only the extension, and for mask pictures one common suffix, may differ."
+        if self.dataset.kind == "videos":
+            remedy += (
+                " To pair frames by number, give --first-frame. A video file's labels end in their frame's"
+                " number, and lie in a folder of its name unless it is the only video."
+            )
+        return remedy
+
+
+def _spoil_shared(claims: Claims) -> Claims:
+    """Turns an entry that fits several images into a fault of each."""
+    uses = Counter(id(entry) for own in claims.values() for entry in own)
+    for image, own in claims.items():
+        if len(own) == 1 and uses[id(entry := own[0])] > 1:
+            reason = f"fits {image} and other images alike; name the label by its image's whole path"
+            claims[image] = [entry._replace(label=BadFile(entry.path, reason))]
+    return claims

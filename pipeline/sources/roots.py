@@ -19,7 +19,7 @@ class Location:
     """An images folder with its masks folder, on this machine."""
 
     images: Path
-    masks: Path
+    masks: Path | None  # None where every image is a negative
     prefix: str = ""  # from the dataset's root to the images, as it starts each `source`
     split: str | None = None
     videos: list[str] | None = None  # None takes them all
@@ -28,6 +28,8 @@ class Location:
     flows: Path | None = None
     pair_by: str = "name"
     frames_take_mask_size: bool = False
+    takes_boxes: bool = False  # a box with no outline is a label, and no error
+    masks_may_lack: bool = False  # an image with no mask picture is left out, and is no error
 
 
 def default_root(data: Path, *names: str) -> Path:

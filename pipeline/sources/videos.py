@@ -1,4 +1,4 @@
-"""Decodes video files and animated pictures, upright and in sRGB, a frame at a time."""
+"""Decodes video files and animated pictures, upright, in sRGB and on white, a frame at a time."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,8 +13,8 @@ from PIL import Image
 
 from pipeline.shardset.limits import MAX_PIXELS
 from pipeline.sources.folders import PICTURES
-from pipeline.sources.photos import read_animation
-from pipeline.sources.pictures import BadFile, count_frames, open_picture
+from pipeline.sources.photos import as_seen, read_animation
+from pipeline.sources.pictures import BadFile, count_frames, open_picture, turned
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,yuv4mpegpipe"
 _STATE_THEIR_LENGTH = ("matroska", "flv")  # and so can be cut with no other sign
 _BT709, _UNSPECIFIED, _HDR, _WIDE_GAMUTS = 1, 2, (16, 18), (9, 11, 12)  # code points of ITU-T H.273
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 USUAL_RATE = Fraction(24)
 
 Rgb = NDArray[np.uint8]
@@ -42,6 +43,7 @@ class TimedFrame(NamedTuple):
     seconds: Fraction  # since the first
     rgb: Callable[[], Rgb]  # [H, W, 3], at the first frame's size
     pixel_shape: Fraction = Fraction(1)  # an upright pixel's width over its height
+    orientation: int = 1  # by which `rgb` turns the stored frame, as in EXIF
 
 
 def timing_of(path: Path) -> Timing:
@@ -83,8 +85,9 @@ def decode_video(path: Path) -> Iterator[TimedFrame]:
             if first is not None:  # joined streams restart their clock, and raw ones have none
                 seconds += stamp - before if stamp and before is not None and stamp > before else interval
             first = first or frame
-            shape = as_fraction(stream.sample_aspect_ratio or 1) ** (-1 if _turn(first)[0] else 1)
-            yield TimedFrame(seconds, partial(_convert, reformatter, frame, first), shape)
+            orientation = _orientation(first)
+            shape = as_fraction(stream.sample_aspect_ratio or 1) ** (-1 if orientation > 4 else 1)
+            yield TimedFrame(seconds, partial(_convert, reformatter, frame, first), shape, orientation)
 
 
 def _is_picture(path: Path) -> bool:
@@ -92,13 +95,13 @@ def _is_picture(path: Path) -> bool:
 
 
 def _decoded(path: Path, container: "InputContainer", stream: "VideoStream") -> Iterator["VideoFrame"]:
-    frames, end = 0, 0.0
+    frames, end, decoder = 0, 0.0, _alpha_decoder(path, stream)
     for packet in container.demux():
         if packet.pts is not None:
             end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if packet.stream.index != stream.index:
             continue
-        decoded = cast("list[VideoFrame]", packet.decode())
+        decoded = cast("list[VideoFrame]", decoder.decode(packet) if decoder else packet.decode())
         # Where transport streams are joined, FFmpeg marks a sound packet as corrupt.
         if any(each.is_corrupt for each in decoded) or (
             packet.is_corrupt and container.format.name != "mpegts"
@@ -113,6 +116,20 @@ def _decoded(path: Path, container: "InputContainer", stream: "VideoStream") -> 
         0.25, 2.0 / _rate(stream)
     ):
         raise _damaged(path, f"cut at {end:.1f} of {stated:.1f} seconds")
+
+
+def _alpha_decoder(path: Path, stream: "VideoStream") -> Any:
+    """FFmpeg's own decoders of VP8 and VP9 pass over the alpha, and would show what it hides."""
+    import av
+
+    name = _ALPHA_DECODERS.get(stream.codec_context.name)
+    if not name or {key.lower(): value for key, value in stream.metadata.items()}.get("alpha_mode") != "1":
+        return None
+    if name not in av.codecs_available:
+        raise BadFile(
+            path, f"has transparency, which FFmpeg reads only with {name}; export it as ProRes 4444"
+        )
+    return av.CodecContext.create(name, "r")
 
 
 @contextmanager
@@ -158,24 +175,28 @@ def _convert(reformatter: Any, frame: "VideoFrame", first: "VideoFrame") -> Rgb:
     is_hd = frame.colorspace == _UNSPECIFIED and (first.width >= 1280 or first.height > 576)
     # Between the kinds of SDR, converting would take seconds to set up, and depart from every player.
     target = _BT709 if frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUTS else None
+    has_alpha = frame.format.has_palette or any(each.is_alpha for each in frame.format.components)
     converted = reformatter.reformat(
         frame,
         first.width,
         first.height,
-        "rgb24",
+        "rgba" if has_alpha else "rgb24",
         src_colorspace="ITU709" if is_hd else None,
         dst_color_trc=target,
         dst_color_primaries=target,
     )
-    rgb, (swaps, down, across) = np.asarray(converted.to_ndarray(), np.uint8), _turn(first)
-    return np.ascontiguousarray((rgb.swapaxes(0, 1) if swaps else rgb)[::down, ::across])
+    pixels = np.asarray(converted.to_ndarray(), np.uint8)
+    if has_alpha:
+        pixels = np.array(as_seen(Image.fromarray(pixels), Path()))
+    return np.ascontiguousarray(turned(pixels, _orientation(first)))
 
 
-def _turn(frame: "VideoFrame") -> tuple[bool, int, int]:
-    """Whether a player swaps the frame's axes, and then the direction of its rows and of its columns."""
+def _orientation(frame: "VideoFrame") -> int:
+    """Returns the EXIF orientation by which a player turns the frame."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return False, 1, 1
+        return 1
     # It shows the point (x, y) at (ax + cy, bx + dy).
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    swaps = abs(b) > abs(a)
-    return swaps, -1 if (b if swaps else d) < 0 else 1, -1 if (c if swaps else a) < 0 else 1
+    if abs(b) > abs(a):
+        return ((5, 6), (8, 7))[int(b < 0)][int(c < 0)]
+    return ((1, 2), (4, 3))[int(d < 0)][int(a < 0)]

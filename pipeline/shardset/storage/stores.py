@@ -1,37 +1,21 @@
-"""Where files lie. Everything above this module treats a folder and a URL alike."""
+"""Where a set's files lie. Everything above this module treats a folder and a URL alike."""
 
-import copy
 import hashlib
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
-from pipeline.common.files import SCRATCH, commit, is_system_file, temporary_in
-from pipeline.common.outputs import claim_folder
-from pipeline.shardset.storage.errors import MissingFile, StorageError
-
-
-class StoredFile(Protocol):
-    """What a file must hold."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def sha256(self) -> str: ...
+from pipeline.common.files import SCRATCH, commit, locked, temporary_in
+from pipeline.shardset.errors import ShardSetError, damaged, missing
+from pipeline.shardset.schema import File
 
 
 class Store(ABC):
-    """A folder of files. As text, it is an address that is safe to show."""
-
-    complaint = "The file {path} {fault}. Copy it again."  # of one that is missing or damaged
+    """A set's folder, or a part's. As text, it is an address that is safe to show."""
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
@@ -42,60 +26,48 @@ class Store(ABC):
 
     @abstractmethod
     def chunks(self, name: str) -> Iterator[bytes]:
-        """Streams a file's bytes, unchecked."""
+        """Streams a file's bytes."""
 
     @abstractmethod
-    def read(self, file: StoredFile, offset: int, length: int) -> bytes:
+    def read(self, file: File, offset: int, length: int) -> bytes:
         """Returns a range of a file. The caller knows its checksum, and checks it."""
 
     @abstractmethod
-    def whole(self, file: StoredFile) -> AbstractContextManager[Path]:
+    def whole(self, file: File) -> AbstractContextManager[Path]:
         """Yields the file on the local disk under its own name, checked, and never from a cache."""
 
     @abstractmethod
     def names(self) -> Iterable[str]:
-        """Lists the relative path of every file, and of every link to a folder."""
+        """Lists the relative path of every file."""
 
     @abstractmethod
-    def receiving(self, names: Sequence[str]) -> AbstractContextManager[None]:
-        """Prepares for calls of `put` with these names, and cleans up after them."""
+    def receiving(self) -> AbstractContextManager[None]:
+        """Prepares for calls of `put`, and cleans up after them."""
 
     @abstractmethod
     def put(self, name: str, file: Path) -> None:
         """Stores a local file under this name."""
 
-    def forget(self, file: StoredFile) -> bool:
+    def forget(self, file: File) -> bool:
         """Drops any cached copy, and says whether reading the file again may give other bytes."""
         return False
 
-    def head(self, name: str, length: int) -> bytes:
-        """Returns a file's first bytes."""
-        data = bytearray()
-        for chunk in self.chunks(name):
-            data += chunk[: length - len(data)]
-            if len(data) == length:
-                break
-        return bytes(data)
-
     def read_at_most(self, name: str, most: int) -> bytes:
         """Returns a whole file, or refuses one over this many bytes."""
-        if len(data := self.head(name, most + 1)) > most:
-            raise StorageError(f"{self}/{name} is over the limit of {most:,} bytes. Check the address.")
-        return data
+        data = bytearray()
+        for chunk in self.chunks(name):
+            data += chunk
+            if len(data) > most:
+                raise ShardSetError(f"{self}/{name} is over the limit of {most:,} bytes. Check the address.")
+        return bytes(data)
 
-    def holds(self, file: StoredFile) -> bool:
+    def holds(self, file: File) -> bool:
         """Whether the store has this file, whole."""
         try:
             with self.whole(file):
                 return True
-        except StorageError:
+        except ShardSetError:
             return False
-
-    def _missing(self, name: str) -> MissingFile:
-        return MissingFile(self.complaint.format(path=f"{self}/{name}", fault="is missing"))
-
-    def _damaged(self, name: str, how: str) -> StorageError:
-        return StorageError(self.complaint.format(path=f"{self}/{name}", fault=f"is damaged: {how}"))
 
 
 class LocalStore(Store):
@@ -108,9 +80,7 @@ class LocalStore(Store):
         return str(self.path)
 
     def __truediv__(self, name: str) -> Self:
-        inside = copy.copy(self)
-        inside.path /= name
-        return inside
+        return type(self)(self.path / name)
 
     @property
     def name(self) -> str:
@@ -123,36 +93,35 @@ class LocalStore(Store):
             with (self.path / name).open("rb") as stream:
                 yield from iter(lambda: stream.read(2**20), b"")
 
-    def read(self, file: StoredFile, offset: int, length: int) -> bytes:
+    def read(self, file: File, offset: int, length: int) -> bytes:
         with self._explained(file.name), (self.path / file.name).open("rb") as stream:
             stream.seek(offset)
             return stream.read(length)
 
-    def check_size(self, file: StoredFile) -> None:
+    def check_size(self, file: File) -> None:
         """Refuses a file that is absent or of the wrong size."""
         with self._explained(file.name):
             size = (self.path / file.name).stat().st_size
         if size != file.size:
-            raise self._damaged(file.name, f"it has {size:,} bytes, not {file.size:,}")
+            raise damaged(f"{self}/{file.name}", f"it has {size:,} bytes, not {file.size:,}")
 
     @contextmanager
-    def whole(self, file: StoredFile) -> Iterator[Path]:
+    def whole(self, file: File) -> Iterator[Path]:
         self.check_size(file)
         if how := how_it_differs(self.chunks(file.name), file):
-            raise self._damaged(file.name, how)
+            raise damaged(f"{self}/{file.name}", how)
         yield self.path / file.name
 
     def names(self) -> Iterator[str]:
-        for folder, folders, names in os.walk(self.path):
-            folders[:] = [name for name in folders if not is_system_file(name)]
-            names += [name for name in folders if Path(folder, name).is_symlink()]
+        for folder, _, names in os.walk(self.path):
             yield from (Path(folder, name).relative_to(self.path).as_posix() for name in names)
 
     @contextmanager
-    def receiving(self, names: Sequence[str]) -> Iterator[None]:
-        with claim_folder(self.path, marks=[name.partition("/")[0] for name in names]) as folder:
-            folder.scratch.mkdir(exist_ok=True)
+    def receiving(self) -> Iterator[None]:
+        with locked(self.path):
+            (self.path / SCRATCH).mkdir(exist_ok=True)
             yield
+            shutil.rmtree(self.path / SCRATCH)
 
     def put(self, name: str, file: Path) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
@@ -165,14 +134,16 @@ class LocalStore(Store):
         try:
             yield
         except (FileNotFoundError, NotADirectoryError):
-            raise self._missing(name) from None
+            raise missing(f"{self}/{name}") from None
         except OSError as error:
             suspect = "permissions" if isinstance(error, PermissionError) else "disk"
-            raise StorageError(f"Cannot read {self}/{name}: {error.strerror}. Check its {suspect}.") from None
+            raise ShardSetError(
+                f"Cannot read {self}/{name}: {error.strerror}. Check its {suspect}."
+            ) from None
 
 
-def how_it_differs(chunks: Iterable[bytes], file: StoredFile) -> str | None:
-    """Says how these bytes differ from the file that is described, or returns None."""
+def how_it_differs(chunks: Iterable[bytes], file: File) -> str | None:
+    """Says how these bytes differ from the file that the listing describes, or returns None."""
     digest, size = hashlib.sha256(), 0
     for chunk in chunks:
         digest.update(chunk)

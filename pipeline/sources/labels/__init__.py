@@ -1,4 +1,4 @@
-"""Labels, with one file for each way to store them. A label gives a mask."""
+"""Labels, with one file for each way to store them. A reader yields entries, and a label gives a mask."""
 
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -28,8 +28,26 @@ class Label(Protocol):
         """Returns the object's pixels [H, W] in the upright image, or raises `BadFile`."""
 
 
-class Annotations(NamedTuple):
-    """What a file or a folder of annotations holds for some images."""
+class Entry(NamedTuple):
+    """What a label file says of one image. Readers yield these, and know nothing of the images."""
 
-    labels: dict[str, Label | BadFile]  # by the image's name; absent where nothing is chosen
-    unused: list[Path]  # images that have labels, but are not there
+    name: str  # the image's path as the labels give it, with no extension
+    path: Path  # the file that holds it
+    label: Label | BadFile | None  # None where it has no object of a chosen class
+    has_boxes: bool = False  # whether a chosen region is a box with no outline
+    number: int | None = None  # its place, in a file of many entries
+    file_name: str = ""  # as that file spells it
+
+    def __str__(self) -> str:
+        return str(self.path) if self.number is None else f"{self.file_name} in {self.path.name}"
+
+
+class EmptyLabel(NamedTuple):
+    """The `Label` of a negative: an image that shows no object."""
+
+    path: Path
+    files: tuple[Path, ...] = ()
+    settings: object = "empty"
+
+    def mask(self, image: Picture) -> NDArray[np.bool_]:
+        return np.zeros(image.image.size[::-1], bool)

@@ -2,63 +2,63 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
+import numpy as np
+from msgspec import Raw
 
-from pipeline.common.errors import UserError
-from pipeline.sources.folders import portable
-from pipeline.sources.labels import Annotations
-from pipeline.sources.labels.mask_values import Mask
+from pipeline.sources.folders import PICTURES, portable
+from pipeline.sources.labels import Entry
+from pipeline.sources.labels.classes import choose_classes, refuse_unknown_classes
 from pipeline.sources.labels.options import Reading
-from pipeline.sources.labels.regions import (
-    BOXES_ALONE,
-    Segmentation,
-    check_size,
-    draw,
-    is_chosen,
-    read_json,
-    refuse_unknown_classes,
-)
-from pipeline.sources.pictures import BadFile, MadeOn, Picture
+from pipeline.sources.labels.regions import Box, DrawnLabel, Regions, Segmentation, Size
+from pipeline.sources.labels.text_files import MAX_COCO_BYTES, NULL, parse_regions, read_json
+from pipeline.sources.pictures import BadFile, Picture
 
-_NO_OUTLINE = (b"[]", b"[[]]", b"null", b"{}")
+_Scalar = int | float | str | bool | None  # loose, so that one odd value cannot refuse the whole file
 
 
 class _Image(msgspec.Struct, gc=False):
-    id: int | str
-    file_name: str
-    width: int
-    height: int
+    id: _Scalar = None
+    file_name: _Scalar = None
+    width: _Scalar = None
+    height: _Scalar = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
-    image_id: int | str
-    category_id: int | str | None = None
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")  # left as text, which takes a fifth of the memory
-    ignore: int | bool | None = None
+    image_id: _Scalar = None
+    category_id: _Scalar = None
+    segmentation: Raw = NULL  # left as text, which takes a fifth of the memory
+    bbox: Raw = NULL
+    ignore: _Scalar = None
+    segments_info: Raw = NULL
 
 
-class _Category(msgspec.Struct):
-    id: int | str
-    name: str
+class _Category(msgspec.Struct, gc=False):
+    id: _Scalar = None
+    name: _Scalar = None
 
 
 class _File(msgspec.Struct):
-    images: list[_Image]
-    annotations: list[_Annotation]
-    categories: list[_Category] = []
+    images: list[_Image] | None = None
+    annotations: list[_Annotation] | None = None
+    categories: list[_Category] | None = None
+    info: Raw = NULL
+    videos: Raw = NULL
+    masklet: Raw = NULL
 
 
-class CocoLabel(NamedTuple):
-    """A `Label` that carries one image's segmentations, so that no worker reads the whole file."""
+@dataclass(frozen=True)
+class CocoLabel(DrawnLabel):
+    """Carries one image's regions, so that no worker reads the whole file."""
 
-    path: Path
-    size: tuple[int, int]
-    regions: bytes  # JSON: the object's segmentations, and those to ignore
-    drawn_on: MadeOn | None
+    size: Size | None
+    text: bytes  # JSON: the object's segmentations, those to ignore, and its boxes that have none
+    by_label_studio: bool
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -66,57 +66,102 @@ class CocoLabel(NamedTuple):
 
     @property
     def settings(self) -> object:
-        return self.size, hashlib.sha256(self.regions).hexdigest()
+        return self.size, self.by_label_studio, hashlib.sha256(self.text).hexdigest()
 
-    def mask(self, image: Picture) -> Mask:
-        check_size(self.path, self.size, image)
-        try:
-            chosen, ignored = msgspec.json.decode(self.regions, type=list[list[Segmentation]])
-        except msgspec.DecodeError:
-            raise BadFile(self.path, "has a segmentation that is neither polygons nor run lengths") from None
-        mask = draw(self.path, chosen, self.size) & ~draw(self.path, ignored, self.size)
-        return image.line_up(mask, self.path, 1, self.drawn_on, "--masks-drawn-on")
-
-
-def read_coco(path: Path, images: Collection[str], reading: Reading) -> Annotations:
-    """Returns the labels of those of these images that have an annotation of a chosen class."""
-    file = read_json(path, _File, "COCO JSON")
-    names: dict[object, str] = {category.id: category.name for category in file.categories}
-    ids = {annotation.category_id for annotation in file.annotations}
-    refuse_unknown_classes(reading, {*names.values(), *map(str, ids | names.keys())}, path)
-    wanted = {each for each in ids if is_chosen(reading, each, names.get(each, each))}
-    regions: dict[int | str, tuple[list[msgspec.Raw], list[msgspec.Raw]]] = defaultdict(lambda: ([], []))
-    for annotation in file.annotations:
-        if annotation.ignore or annotation.category_id in wanted:
-            regions[annotation.image_id][bool(annotation.ignore)].append(annotation.segmentation)
-    if file.annotations and not any(_has_outline(each.segmentation) for each in file.annotations):
-        raise BadFile(path, BOXES_ALONE)
-
-    found, own_names = Annotations({}, []), _names_of([image.file_name for image in file.images], images)
-    for image, name in zip(file.images, own_names, strict=True):
-        chosen, ignored = regions.pop(image.id, ([], []))
-        if chosen and name not in images:
-            found.unused.append(Path(image.file_name))
-        elif chosen and name in found.labels:
-            raise UserError(f"{path} lists {name} twice. Export it again, with each image once.")
-        elif not all(map(_has_outline, chosen)):
-            found.labels[name] = BadFile(path, BOXES_ALONE)
-        elif chosen:
-            text = msgspec.json.encode([chosen, list(filter(_has_outline, ignored))])
-            found.labels[name] = CocoLabel(path, (image.width, image.height), text, reading.drawn_on)
-    return found
+    def regions(self, image: Picture) -> Regions:
+        kind = tuple[list[Segmentation], list[Segmentation], list[Box]]
+        chosen, ignored, boxes = parse_regions(self.path, self.text, kind, "polygons, run lengths or boxes")
+        size, scale = self.size, np.ones(2)
+        # Label Studio shows a photo upright, but scales the shares of its sides by the stored size.
+        is_scaled = self.by_label_studio and self.drawn_on != "stored" and image.orientation > 4
+        if size and is_scaled and size[::-1] == image.image.size:
+            size, scale = image.image.size, np.divide(image.image.size, size)
+        canvas = self.canvas(image, size, "upright" if self.by_label_studio else None)
+        mask = canvas.draw(chosen, scale) & ~canvas.draw(ignored, scale, chosen=False)
+        return canvas.upright(mask, [canvas.points([x, y, x + w, y + h], scale) for x, y, w, h in boxes])
 
 
-def _has_outline(segmentation: msgspec.Raw) -> bool:
-    return len(segmentation) > 100 or b"".join(bytes(segmentation).split()) not in _NO_OUTLINE
+def read_coco(path: Path, reading: Reading) -> Iterator[Entry]:
+    """Yields an entry for each image that the file lists, and for each id that only annotations have."""
+    file = read_json(path, _File, "COCO JSON", MAX_COCO_BYTES)
+    _refuse_other_formats(path, file)
+    images, annotations = file.images or [], file.annotations or []
+    names = {_text(each.id): _text(each.name) for each in file.categories or ()}
+    ids = {each: _text(each) for each in {annotation.category_id for annotation in annotations}}
+    refuse_unknown_classes(reading, {*names, *names.values(), *ids.values()}, path)
+    classes = choose_classes(reading, names)
+    wanted = {each for each, text in ids.items() if text in classes}
+    regions: dict[str, tuple[list[Raw], list[Raw], list[Raw]]] = defaultdict(lambda: ([], [], []))
+    for each in annotations:
+        outlines, ignored, boxes = regions[_text(each.image_id)]
+        if each.ignore and each.ignore not in ("0", "false"):
+            ignored += [each.segmentation] * _has_outline(each)
+        elif each.category_id in wanted and _has_outline(each):
+            outlines.append(each.segmentation)
+        elif each.category_id in wanted and _has_box(each):
+            boxes.append(each.bbox)
+
+    by_label_studio = b'"Label Studio"' in bytes(file.info)
+    uses = Counter(_text(image.id) for image in images)
+    for number, image in enumerate(images):
+        key, label = _text(image.id), None
+        outlines, _, boxes = own = regions.get(key, ([], [], []))
+        if uses[key] > 1 and key in regions:
+            fault = BadFile(path, f"gives the id {key} to {uses[key]} images; export it with an id for each")
+            yield _entry(path, number, image, fault)
+            continue
+        if outlines or boxes:
+            text = msgspec.json.encode(own)
+            label = CocoLabel(path, reading.drawn_on, _size_of(image), text, by_label_studio)
+        yield _entry(path, number, image, label, bool(boxes))
+    for number, key in enumerate(sorted(regions.keys() - uses.keys()), len(images)):
+        yield _entry(path, number, _Image(key), None)
 
 
-def _names_of(file_names: list[str], images: Collection[str]) -> list[str]:
-    """Tools write paths from other roots than the images folder, so a unique last part will do too."""
-    paths = [portable(name.replace("\\", "/")).rpartition(".")[0] or name for name in file_names]
-    if all(path in images for path in paths):
-        return paths
-    by_last = {PurePosixPath(name).name: name for name in images}
-    counts = [Counter(PurePosixPath(name).name for name in names) for names in (paths, images)]
-    unique = {last: name for last, name in by_last.items() if counts[0][last] == counts[1][last] == 1}
-    return [path if path in images else unique.get(PurePosixPath(path).name, path) for path in paths]
+def _refuse_other_formats(path: Path, file: _File) -> None:
+    annotations = file.annotations or []
+    if file.masklet != NULL:
+        kind = "is SA-V's JSON"
+    elif file.images is None and file.videos != NULL:
+        kind = "is YouTube-VIS JSON"
+    elif file.images is None or file.annotations is None:
+        kind = "is not COCO JSON, which has `images` and `annotations`"
+    elif annotations and annotations[0].segments_info != NULL:
+        kind = "is COCO panoptic JSON"
+    elif annotations and not any(_has_outline(each) or _has_box(each) for each in annotations):
+        kind = "has annotations with neither outlines nor boxes"
+    else:
+        return
+    raise BadFile(path, f"{kind}. Export the labels as COCO instances or as mask pictures.")
+
+
+def _has_outline(annotation: _Annotation) -> bool:
+    text = annotation.segmentation
+    return len(text) > 100 or bytes(text).translate(None, b'[]{}" \t\r\n') not in (b"", b"null")
+
+
+def _has_box(annotation: _Annotation) -> bool:
+    """Tools write a box of zeros in an annotation that stands for nothing."""
+    return bool(bytes(annotation.bbox).translate(None, b'[]{}" \t\r\n0.,nul'))
+
+
+def _text(value: _Scalar) -> str:
+    """Spells the ids 1, 1.0 and "1" alike."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _size_of(image: _Image) -> Size | None:
+    with suppress(ValueError, OverflowError):
+        width, height = int(float(image.width or 0)), int(float(image.height or 0))
+        if min(width, height) > 0:
+            return width, height
+    return None
+
+
+def _entry(
+    path: Path, number: int, image: _Image, label: CocoLabel | BadFile | None, has_boxes: bool = False
+) -> Entry:
+    spelt = f"the image id {_text(image.id)}" if image.file_name is None else str(image.file_name)
+    name = portable(spelt.replace("\\", "/"))
+    stem, _, extension = name.rpartition(".")
+    return Entry(stem if f".{extension.lower()}" in PICTURES else name, path, label, has_boxes, number, name)

@@ -2,30 +2,35 @@
 
 import io
 import math
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
 from PIL import Image, ImageDraw
 
 from pipeline.sources.labels.mask_values import Mask
-from pipeline.sources.labels.regions import check_size, is_chosen, read_json
+from pipeline.sources.labels.regions import NO_PIXEL, Canvas, Regions, Size
 from pipeline.sources.labels.sidecar import Sidecar
+from pipeline.sources.labels.text_files import parse_regions, read_json
 from pipeline.sources.pictures import BadFile, Picture
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 _NO_AREA = ("point", "points", "line", "linestrip")
+_BOXES = ("rectangle", "oriented_rectangle", "rotation")
+_MOST_COVERED = 200  # times the image, by all the shapes' boxes together
+
+_Window = tuple[slice, slice]
 
 
 class _Shape(msgspec.Struct):
-    label: str
+    label: str | int
     points: list[tuple[float, float]]
     shape_type: str | None = None  # a polygon, in old files
     mask: bytes | None = None  # a PNG of the box that the points span
 
 
 class _File(msgspec.Struct, rename="camel"):
-    shapes: list[_Shape]
+    shapes: msgspec.Raw
     image_width: int | None = None
     image_height: int | None = None
 
@@ -33,44 +38,66 @@ class _File(msgspec.Struct, rename="camel"):
 class LabelMeLabel(Sidecar):
     """Every shape that has an area. LabelMe shows photos upright, so it is drawn on those unless stated."""
 
-    def classes(self) -> Collection[tuple[str, ...]]:
-        labels = {shape.label for shape in self._read().shapes if shape.shape_type not in _NO_AREA}
-        return [(label,) for label in labels - {_IGNORED, _BACKGROUND}]
+    def contents(self) -> Iterable[tuple[str, bool]]:
+        shapes = (shape for shape in self._read()[1] if shape.label not in (_IGNORED, _BACKGROUND))
+        return [(str(shape.label), shape.shape_type in _BOXES) for shape in shapes]
 
-    def mask(self, image: Picture) -> Mask:
-        file = self._read()
-        size = (file.image_width or image.image.width, file.image_height or image.image.height)
-        check_size(self.path, size, image)
-        canvas = Image.new("1", size)
-        for shape in sorted(file.shapes, key=lambda shape: shape.label == _IGNORED):
-            chosen = shape.label not in (_IGNORED, _BACKGROUND) and is_chosen(self.reading, shape.label)
-            try:
-                _draw(canvas, shape, int(chosen))
-            except (ValueError, TypeError, OSError, OverflowError, Image.DecompressionBombError):
-                raise BadFile(
-                    self.path, f"has a {shape.shape_type or 'polygon'} that cannot be drawn"
-                ) from None
-        return image.line_up(np.asarray(canvas), self.path, 1, self.reading.drawn_on or "upright", "")
+    def regions(self, image: Picture) -> Regions:
+        size, shapes = self._read()
+        canvas, boxes, drawn = self.canvas(image, size, "upright"), [], 0
+        mask, covered, erased = np.zeros((3, *canvas.size[::-1]), bool)
+        for shape in sorted(shapes, key=lambda shape: shape.label == _IGNORED)[::-1]:  # from the top down
+            erases = shape.label in (_IGNORED, _BACKGROUND)
+            is_chosen = not erases and str(shape.label) in self.chosen
+            if shape.shape_type in _BOXES and not erases:
+                boxes += [canvas.points(shape.points)] if is_chosen else []
+                continue
+            window, pixels = _draw(canvas, shape)
+            if (drawn := drawn + pixels.size) > _MOST_COVERED * mask.size:
+                raise BadFile(self.path, f"has shapes that span its image over {_MOST_COVERED} times")
+            if not is_chosen:
+                (erased if erases else covered)[window] |= pixels
+                continue
+            if not pixels.any():
+                raise BadFile(self.path, NO_PIXEL)
+            # Nobody outlines what cannot be seen, so a shape that others hide altogether lies on top.
+            visible = pixels & ~covered[window]
+            mask[window] |= (visible if visible.any() else pixels) & ~erased[window]
+        return canvas.upright(mask, boxes[::-1])
 
-    def _read(self) -> _File:
-        return read_json(self.path, _File, "LabelMe JSON")
+    def _read(self) -> tuple[Size | None, list[_Shape]]:
+        file = read_json(self.path, _File, "LabelMe JSON")
+        shapes = parse_regions(self.path, file.shapes, list[_Shape], "LabelMe JSON")
+        size = (file.image_width, file.image_height) if file.image_width and file.image_height else None
+        return size, [shape for shape in shapes if shape.shape_type not in _NO_AREA]
 
 
-def _draw(canvas: Image.Image, shape: _Shape, value: int) -> None:
-    if shape.shape_type in _NO_AREA:
-        return
-    pen, (xs, ys) = ImageDraw.Draw(canvas), zip(*shape.points, strict=True)
-    if max(map(abs, xs + ys)) > 10 * max(canvas.size):
-        raise ValueError
-    match shape.shape_type:
-        case "polygon" | "oriented_rectangle" | "rotation" | None:
-            pen.polygon(shape.points, value, value)
-        case "rectangle":
-            pen.rectangle((min(xs), min(ys), max(xs), max(ys)), value)
-        case "circle":
-            pen.circle(shape.points[0], math.dist(*shape.points), value)
-        case "mask":
-            patch = Image.open(io.BytesIO(shape.mask or b""), formats=["PNG"]).convert("L")
-            canvas.paste(value, (int(min(xs)), int(min(ys))), patch.point(lambda level: 255 * (level > 0)))
-        case _:
-            raise ValueError
+def _draw(canvas: Canvas, shape: _Shape) -> tuple[_Window, Mask]:
+    """Returns the rows and columns round a shape, and its pixels there."""
+    points = canvas.points(shape.points)
+    try:
+        radius = math.dist(*points) if shape.shape_type == "circle" else 0
+        spanned = points[:1] if radius else points
+        ends = np.floor([spanned.min(0) - radius, spanned.max(0) + radius + 2]).astype(int)
+        (left, top), (right, bottom) = ends.clip(0, canvas.size).tolist()
+        patch, points = Image.new("1", (right - left, bottom - top)), points - (left, top)
+        pen = ImageDraw.Draw(patch)
+        match shape.shape_type:
+            case "rectangle":
+                pen.rectangle([*points.min(0), *points.max(0)], 1)
+            case "polygon" | "oriented_rectangle" | "rotation" | None:
+                if len(points) > 2:
+                    pen.polygon(points.ravel().tolist(), 1, 1)
+            case "circle":
+                pen.circle(points[0].tolist(), radius, 1)
+            case "mask":
+                own = Image.open(io.BytesIO(shape.mask or b""), formats=["PNG"])
+                if (own.size > np.add(canvas.size, 1)).any():
+                    raise ValueError
+                x, y = np.floor(points.min(0)).astype(int).tolist()
+                patch.paste(1, (x, y), own.convert("L").point(lambda level: 255 * (level > 0)))
+            case _:
+                raise ValueError
+    except (ValueError, TypeError, OSError, SyntaxError, Image.DecompressionBombError):
+        raise BadFile(canvas.path, f"has a {shape.shape_type or 'polygon'} that cannot be drawn") from None
+    return np.s_[top:bottom, left:right], np.asarray(patch.convert("L")) > 0

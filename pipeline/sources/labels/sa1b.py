@@ -1,18 +1,18 @@
 """SA-1B's JSON: run-length masks with no classes."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import msgspec
 
-from pipeline.sources.labels.mask_values import Mask
-from pipeline.sources.labels.regions import Segmentation, check_size, draw, read_json
+from pipeline.sources.labels.regions import Regions, Segmentation
 from pipeline.sources.labels.sidecar import Sidecar
+from pipeline.sources.labels.text_files import parse_regions, read_json
 from pipeline.sources.pictures import Picture
 
 
 class _Image(msgspec.Struct):
-    width: int
-    height: int
+    width: int | None = None
+    height: int | None = None
 
 
 class _Annotation(msgspec.Struct):
@@ -21,20 +21,20 @@ class _Annotation(msgspec.Struct):
 
 class _File(msgspec.Struct):
     image: _Image
-    annotations: list[_Annotation]
+    annotations: msgspec.Raw
 
 
 class Sa1bLabel(Sidecar):
     """The union of all an image's masks."""
 
-    def classes(self) -> Collection[tuple[str, ...]]:
-        return [()] if self._read().annotations else []
+    def contents(self) -> Iterable[tuple[str, bool]]:
+        return [("", False) for _ in self._read()[1]]
 
-    def mask(self, image: Picture) -> Mask:
-        file = self._read()
-        check_size(self.path, size := (file.image.width, file.image.height), image)
-        mask = draw(self.path, [each.segmentation for each in file.annotations], size)
-        return image.line_up(mask, self.path, 1, self.reading.drawn_on, "--masks-drawn-on")
+    def regions(self, image: Picture) -> Regions:
+        stated, annotations = self._read()
+        canvas = self.canvas(image, (stated.width, stated.height) if stated.width and stated.height else None)
+        return canvas.upright(canvas.draw([each.segmentation for each in annotations]))
 
-    def _read(self) -> _File:
-        return read_json(self.path, _File, "SA-1B JSON")
+    def _read(self) -> tuple[_Image, list[_Annotation]]:
+        file = read_json(self.path, _File, "SA-1B JSON")
+        return file.image, parse_regions(self.path, file.annotations, list[_Annotation], "SA-1B JSON")

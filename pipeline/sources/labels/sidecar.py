@@ -1,23 +1,23 @@
 """Labels with one text file for each image. Each format is a subclass."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.sources.labels import Annotations
-from pipeline.sources.labels.mask_values import Mask
+from pipeline.sources.folders import Folder
+from pipeline.sources.labels import Entry
+from pipeline.sources.labels.classes import ChosenClasses, choose_classes, refuse_unknown_classes
 from pipeline.sources.labels.options import Reading
-from pipeline.sources.labels.regions import is_chosen, refuse_unknown_classes
-from pipeline.sources.pictures import BadFile, Picture
+from pipeline.sources.labels.regions import DrawnLabel
+from pipeline.sources.pictures import BadFile
 
 
 @dataclass(frozen=True)
-class Sidecar(ABC):
-    """A `Label` that is read once in planning, for its classes, and again by the worker that draws it."""
+class Sidecar(DrawnLabel):
+    """A label that is read once in planning, for its classes, and again by the worker that draws it."""
 
-    path: Path
-    reading: Reading
+    chosen: ChosenClasses
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -25,27 +25,29 @@ class Sidecar(ABC):
 
     @property
     def settings(self) -> object:
-        return None
+        return self.chosen.listed
 
     @abstractmethod
-    def classes(self) -> Collection[tuple[str, ...]]:
-        """Returns the classes of its regions, each by all its names."""
-
-    @abstractmethod
-    def mask(self, image: Picture) -> Mask: ...
+    def contents(self) -> Iterable[tuple[str, bool]]:
+        """Returns each region's class, and whether it is a box."""
 
 
-def keep_chosen(sidecars: Mapping[str, Sidecar], folder: Path, declared: Collection[str] = ()) -> Annotations:
-    """Returns those that have a region of a chosen class, and the faults of those that cannot be read."""
-    found, known = Annotations({}, []), set(declared)
-    for name, sidecar in sidecars.items():
-        try:
-            classes = sidecar.classes()
-        except BadFile as fault:
-            found.labels[name] = fault
-            continue
-        known.update(*classes)
-        if any(is_chosen(sidecar.reading, *names) for names in classes):
-            found.labels[name] = sidecar
-    refuse_unknown_classes(sidecar.reading, known, folder)
-    return found
+def read_sidecars(
+    kind: type[Sidecar], folder: Folder, reading: Reading, names: Mapping[str, str]
+) -> Iterator[Entry]:
+    """Yields an entry for each file. `names` are the classes' names by id, where the format has ids."""
+    chosen, known, faults = choose_classes(reading, names), {*names, *names.values()}, 0
+    for name, files in folder.files.items():
+        for file in files:
+            label = kind(file, reading.drawn_on, chosen)
+            try:
+                contents = set(label.contents())
+            except BadFile as fault:
+                faults += 1
+                yield Entry(name, file, fault)
+                continue
+            known.update(each for each, _ in contents)
+            is_box = [is_box for each, is_box in contents if each in chosen]
+            yield Entry(name, file, label if is_box else None, any(is_box))
+    if not faults:  # else the class may be in a file that cannot be read, which is the true cause
+        refuse_unknown_classes(reading, known, folder.path)

@@ -1,81 +1,83 @@
-"""YOLO's segmentation labels: on each line a class, then a polygon in shares of the image's sides."""
+"""YOLO's labels: on each line a class, then a polygon or a box in shares of the image's sides."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import yaml
 
 from pipeline.common.errors import first_line
-from pipeline.sources.labels.mask_values import Mask
-from pipeline.sources.labels.regions import BOXES_ALONE, draw, is_chosen
+from pipeline.shardset.limits import MB
+from pipeline.sources.labels.regions import Regions
 from pipeline.sources.labels.sidecar import Sidecar
+from pipeline.sources.labels.text_files import MAX_LABEL_BYTES, TOO_DEEP, read_text
 from pipeline.sources.pictures import BadFile, Picture
 
+_CLASS_FILES = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
 
-@dataclass(frozen=True)
+
 class YoloLabel(Sidecar):
-    """The union of the chosen classes' polygons."""
+    """The chosen classes' polygons and boxes."""
 
-    names: Mapping[str, str]  # by class id
+    def contents(self) -> Iterable[tuple[str, bool]]:
+        return [(class_id, len(numbers) == 4) for class_id, numbers in self._rows()]
 
-    @property
-    def settings(self) -> object:
-        return [number for number, name in self.names.items() if is_chosen(self.reading, number, name)]
+    def regions(self, image: Picture) -> Regions:
+        canvas = self.canvas(image)
+        rows = [numbers for class_id, numbers in self._rows() if class_id in self.chosen]
+        mask = canvas.draw([[[*row]] for row in rows if len(row) > 4], canvas.size)
+        boxes = (row for row in rows if len(row) == 4)
+        corners = ([x - w / 2, y - h / 2, x + w / 2, y + h / 2] for x, y, w, h in boxes)
+        return canvas.upright(mask, [canvas.points(each, canvas.size) for each in corners])
 
-    def classes(self) -> Collection[tuple[str, ...]]:
-        return {names for names, _ in self._rows()}
-
-    def mask(self, image: Picture) -> Mask:
-        drawn_on, size = self.reading.drawn_on, image.image.size
-        if image.orientation != 1 and not drawn_on:  # shares of the sides fit either way
-            raise BadFile(self.path, "may fit its photo as stored, or upright; give --masks-drawn-on")
-        size = size[::-1] if drawn_on == "stored" and image.orientation > 4 else size
-        chosen = (points for names, points in self._rows() if is_chosen(self.reading, *names))
-        mask = draw(
-            self.path, [[(np.reshape(points, (-1, 2)) * size).ravel().tolist()] for points in chosen], size
-        )
-        return image.line_up(mask, self.path, 1, drawn_on, "--masks-drawn-on")
-
-    def _rows(self) -> list[tuple[tuple[str, ...], list[float]]]:
-        try:
-            lines = self.path.read_text(encoding="utf-8-sig").splitlines()
-            rows = [list(map(float, line.split())) for line in lines if line.strip()]
-        except (OSError, ValueError):
-            raise BadFile(
-                self.path, "is not UTF-8 lines of numbers between spaces; export it again"
-            ) from None
-        for number, *points in rows:
-            if len(points) == 4:
-                raise BadFile(self.path, BOXES_ALONE)
-            if (
-                not number.is_integer()
-                or len(points) % 2
-                or len(points) < 6
-                or not all(-0.1 < x < 1.1 for x in points)
-            ):
+    def _rows(self) -> list[tuple[str, list[float]]]:
+        rows = []
+        for place, line in enumerate(read_text(self.path, MAX_LABEL_BYTES).splitlines(), 1):
+            if not line.strip():
+                continue
+            try:
+                first, *numbers = map(float, line.split())
+                if not first.is_integer():
+                    raise ValueError
+            except ValueError:
                 raise BadFile(
-                    self.path, "has a line that is not a class and three or more points from 0 to 1"
+                    self.path, f"is not a class id and numbers between spaces on line {place}; mend it"
+                ) from None
+            numbers = (
+                numbers[:4] if len(numbers) == 5 else numbers
+            )  # a box may end in a confidence or a track
+            is_shape = len(numbers) >= 4 and len(numbers) % 2 == 0 and all(-0.1 < x < 1.1 for x in numbers)
+            if (class_id := str(int(first))) in self.chosen and not is_shape:
+                raise BadFile(
+                    self.path,
+                    f"has neither a polygon nor a box on line {place}, as pairs from 0 to 1; mend it",
                 )
-        return [((key := str(int(number)), self.names.get(key, key)), points) for number, *points in rows]
+            rows.append((class_id, numbers))
+        return rows
 
 
 def class_names(labels: Path) -> dict[str, str]:
-    """Returns the names by id, from a `data.yaml` or `classes.txt` in this folder or up to two above it."""
+    """Returns the names by id, from a `data.yaml` or the like in this folder or up to two above it."""
     folders = [labels.resolve(), *labels.resolve().parents[:2]]
-    candidates = (
-        folder / name for folder in folders for name in ("data.yaml", "dataset.yaml", "classes.txt")
-    )
-    if (file := next(filter(Path.is_file, candidates), None)) is None:
-        return {}
+    files = filter(Path.is_file, (folder / name for folder in folders for name in _CLASS_FILES))
+    return next(filter(None, map(_names_in, files)), {})
+
+
+def _names_in(file: Path) -> dict[str, str]:
+    text = read_text(file, MB)
     try:
-        text = file.read_text(encoding="utf-8-sig")
         # BaseLoader makes only strings, so that a class called `no` or `1.0` keeps its name.
-        names = text.splitlines() if file.suffix == ".txt" else yaml.load(text, yaml.BaseLoader)["names"]
-        pairs = names.items() if isinstance(names, dict) else enumerate([*names])
+        is_yaml = file.suffix in (".yaml", ".yml")
+        content = yaml.load(text, yaml.BaseLoader) or {} if is_yaml else {"names": text.splitlines()}
+        if "kpt_shape" in content:
+            raise BadFile(
+                file, "is for YOLO pose, whose keypoints are no outlines. Export segmentation labels."
+            )
+        names = content.get("names") or []
+        if isinstance(names, str):
+            raise TypeError("`names` is not a list")
+        pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return {str(number): name.strip() for number, name in pairs}
-    except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
-        raise BadFile(
-            file, f"does not list class `names` in UTF-8 ({first_line(error)}); export it again"
-        ) from None
+    except RecursionError:
+        raise BadFile(file, TOO_DEEP) from None
+    except (TypeError, AttributeError, yaml.YAMLError) as error:
+        raise BadFile(file, f"does not list class `names` ({first_line(error)}); export it again") from None

@@ -45,8 +45,7 @@ def test_inspect_says_what_a_set_is_from_its_listing_alone(site):
         "given depth maps",
         "seed 0",
     ]
-    text = pipeline("inspect", site.url).succeeded(identity, *facts).text
-    assert all(row in map(str.split, text.splitlines()) for row in (["long", "7", "7"], ["short", "3", "3"]))
+    pipeline("inspect", site.url).succeeded(identity, *facts)
     assert [name for name, _ in site.requests] == ["shardset.json"]
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,68 +13,38 @@ from pycocotools import mask as coco
 from pycocotools.coco import COCO
 
 from commands import pipeline
-from datasets_on_disk import box, depth_of, pixels, samples_of, save, sliding, texture
-from pipeline.sources.labels.regions import Rle, draw
+from datasets_on_disk import box, depth_of, save, sliding, texture
+from label_files import (
+    IN_SQUARE,
+    SQUARE,
+    TRIANGLE,
+    assert_masks,
+    build,
+    compressed,
+    masks_built,
+    uncompressed,
+    write_coco,
+    write_labelme,
+    write_photos,
+    write_yolo,
+)
+from pipeline.sources.labels.regions import Canvas, Rle
 from pipeline.sources.pictures import BadFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
-TRIANGLE = [5.5, 4, 40, 9.25, 18, 50]
-SQUARE = [60, 10, 90, 10, 90, 40, 60, 40]
-IN_SQUARE = np.zeros((64, 96), bool)
-IN_SQUARE[10:40, 60:90] = True
-
 
 @pytest.fixture(autouse=True)
 def _photos():
-    for number, name in enumerate("abc"):
-        save(texture(number), Path(f"images/{name}.jpg"))
-        save(depth_of(box()), Path(f"depth/{name}.png"))
-
-
-def build(masks, *options, images="images"):
-    shutil.rmtree("set", ignore_errors=True)
-    folders = ["--images", images, "--masks", masks, "--depth-from", "depth", "--out", "set"]
-    return pipeline("build", "stills", *folders, *options)
-
-
-def masks_built(*arguments, **options):
-    build(*arguments, **options).succeeded()
-    return {Path(source).stem: pixels(at["mask.png"]) > 0 for source, at in samples_of("set").items()}
-
-
-def assert_masks(built, **expected):
-    assert built.keys() == expected.keys()
-    for name, mask in expected.items():
-        assert np.array_equal(built[name], mask), name
-
-
-def compressed(mask):
-    return {"size": list(mask.shape), "counts": coco.encode(np.asfortranarray(mask))["counts"].decode()}
-
-
-def uncompressed(mask):
-    edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
-    return {"size": list(mask.shape), "counts": np.diff([0, *edges, mask.size]).tolist()}
-
-
-def write_coco(*annotations, path="coco.json", names=("a.jpg", "b.jpg", "c.jpg")):
-    content = {
-        "images": [{"id": n, "file_name": name, "width": 96, "height": 64} for n, name in enumerate(names)],
-        "categories": [{"id": 1, "name": "person"}, {"id": 18, "name": "hot dog"}],
-        "annotations": [
-            {"id": n, "image_id": image, "category_id": category, "segmentation": outline, **dict(more)}
-            for n, (image, category, outline, *more) in enumerate(annotations)
-        ],
-    }
-    Path(path).write_text(json.dumps(content, indent=1))
-    return path
+    write_photos()
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=70)))
 def test_both_kinds_of_run_lengths_give_the_mask_that_pycocotools_encoded(mask):
     for encoded in (compressed(mask), uncompressed(mask)):
-        assert np.array_equal(draw(Path(), [Rle(mask.shape, encoded["counts"])], mask.shape[::-1]), mask)
+        assert np.array_equal(
+            Canvas(Path(), mask.shape[::-1]).draw([Rle(mask.shape, encoded["counts"])], chosen=False), mask
+        )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +52,7 @@ def test_both_kinds_of_run_lengths_give_the_mask_that_pycocotools_encoded(mask):
 )
 def test_a_segmentation_that_does_not_fit_is_named(bad):
     with pytest.raises(BadFile):
-        draw(Path(), [bad], (96, 64))
+        Canvas(Path(), (96, 64)).draw([bad])
 
 
 def test_coco_gives_the_union_that_its_own_library_draws_for_the_chosen_classes():
@@ -99,7 +68,7 @@ def test_coco_gives_the_union_that_its_own_library_draws_for_the_chosen_classes(
     assert_masks(masks_built(file, "--object", "hot dog"), a=square, b=crowd | other)
     for option in (["--object", 1], ["--background", "hot dog"]):
         assert_masks(masks_built(file, *option), a=triangle)
-    build(file, "--object", "person").succeeded("nothing of a chosen class: 2")
+    build(file, "--object", "person").succeeded("Images: 3 (1 used, 2 with no object of a chosen class)")
     build(file, "--object", "persn").refused("no class 'persn'", "hot dog, person")
 
 
@@ -130,14 +99,6 @@ def test_coco_labels_the_frames_of_a_video():
     outcome.succeeded("3 frames (1 labelled) of 1 video")
 
 
-def write_yolo(name, *rows):
-    Path("labels").mkdir(exist_ok=True)
-    lines = (
-        " ".join(map(str, [row, *np.divide(np.reshape(at, (-1, 2)), (96, 64)).ravel()])) for row, at in rows
-    )
-    Path(f"labels/{name}.txt").write_text("\ufeff" + "\r\n".join(lines) + "\r\n\r\n")
-
-
 @pytest.mark.parametrize("names", ["names: [no, dog]", "nc: 2\nnames:\n  0: no\n  1: 'dog'"])
 def test_yolo_polygons_take_their_names_from_data_yaml(names):
     Path("data.yaml").write_text(names)
@@ -161,22 +122,13 @@ def test_yolo_on_a_turned_photo_is_named_until_the_way_is_stated(drawn_on):
     assert_masks(masks_built("labels", "--masks-drawn-on", drawn_on), a=np.tile(np.arange(96) < 48, (64, 1)))
 
 
-def write_labelme(name, *shapes):
-    keys = ("label", "shape_type", "points", "mask")
-    content = {
-        "imageWidth": 96,
-        "imageHeight": 64,
-        "shapes": [dict(zip(keys, at, strict=False)) for at in shapes],
-    }
-    Path(f"images/{name}.json").write_text(json.dumps(content))
-
-
 def test_labelme_draws_every_shape_with_an_area_in_order():
     patch = base64.b64encode(save(box()[:20, :30].astype(np.uint8), Path("patch.png")).read_bytes()).decode()
     write_labelme(
         "a",
         ("__ignore__", "rectangle", [[60, 10], [69, 39]]),
-        ("dog", "rectangle", [[89, 39], [60, 10]]),
+        ("dog", "polygon", [[89, 39], [60, 39], [60, 10], [89, 10]]),
+        ("bird", "rectangle", [[0, 0], [95, 63]]),
         ("dog", "linestrip", [[0, 0], [50, 50]]),
         ("cat", "polygon", [[80, 10], [89, 10], [89, 39], [80, 39]]),
     )
@@ -223,7 +175,8 @@ def test_what_is_not_read_is_named_with_what_to_do():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
         build(Path(name).parts[0]).refused(Path(name).name, advice)
-    build(write_coco((0, 1, []))).refused("box with no outline", "SAM")
+    build(write_coco((0, 1, [], ("bbox", [1, 1, 9, 9])))).refused("box with no outline", "flowshards label")
+    build(write_coco((0, 1, []))).refused("neither outlines nor boxes")
     Path("studio.json").write_text('[{"annotations": []}]')
     build("studio.json").refused("is not COCO JSON")
     write_yolo("a", (0, [48, 32, 9, 9]))

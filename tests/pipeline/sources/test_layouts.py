@@ -174,7 +174,7 @@ def test_a_mask_that_fits_two_videos_or_two_masks_of_one_frame_are_refused():
     write_frames("data/fbms/Testset/cars", ["cars_1.jpg"])
     for name in ("cars_1.pgm", "cars_01.pgm"):
         save(box() * WHITE, Path("data/fbms/Testset/cars/GroundTruth", name))
-    pipeline("build", "fbms", *DIS).refused("cars_01 and cars_1 have one frame number")
+    pipeline("build", "fbms", *DIS).refused("has 2 labels, such as cars_01.pgm and cars_1.pgm")
 
 
 @pytest.mark.parametrize(

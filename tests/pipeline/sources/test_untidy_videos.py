@@ -10,6 +10,7 @@ from PIL import Image
 
 from commands import build_videos, in_process, pipeline
 from datasets_on_disk import box, listing_of, pixels, samples_of, save, sliding, truncate, write_videos
+from pipeline.shardset.exported import record_places
 from pipeline.sources.frame_order import frame_places
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.videos import read_video
@@ -242,3 +243,19 @@ def test_youtube_objects_takes_two_trees_and_the_frames_at_full_rate():
     save(box() * np.uint8(255), Path(f"root/youtube_masks/{shot}/labels/00001.jpg"))
     pipeline("build", "youtube-objects", "--root", "root", "--flow-model", "dis", "--out", "set").succeeded()
     assert list(samples_of("set")) == [f"v1/{shot}/frame0001.jpg", f"v1/{shot}/frame0002.jpg"]
+
+
+def test_a_stated_first_frame_pairs_masks_that_are_named_otherwise(tmp_path):
+    for number in range(3):
+        save(FRAMES[number], tmp_path / f"images/clip/in{100 + number}.jpg")
+        save(box(number), tmp_path / f"masks/clip/gt{number + 1}.png")
+    build_videos(tmp_path).refused("give --first-frame")
+    build_videos(tmp_path, "--first-frame", 1).succeeded()
+    assert_masks({number: number for number in range(3)})
+
+
+def test_exported_frames_that_lay_far_apart_are_no_neighbours():
+    write_videos(Path(), {"clip": 3}, images="JPEGImages")
+    record_places(Path(), "clip", {"00000.jpg": 4, "00001.jpg": 5, "00002.jpg": 15})
+    command = ["build", "videos", "--images", "JPEGImages", "--masks", "masks", "--flow-model", "dis"]
+    pipeline(*command).refused("00002.jpg has a gap", "reflow", "(2 used, 1 unusable)")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -19,8 +20,9 @@ from datasets_on_disk import (
     truncate,
     write_videos,
 )
+from label_files import IN_SQUARE, SQUARE, write_coco
 from pipeline.common.errors import UserError
-from pipeline.sources.videos import read_video
+from pipeline.sources.videos import decode_video, read_video
 from video_files import TURNS, set_display_matrix, write_video
 
 FRAMES = sliding(0, 12)
@@ -118,3 +120,58 @@ def test_one_file_may_stand_for_the_images(tmp_path):
     write_clip(tmp_path, 0)
     folders = ["--images", "images/my.clip.mp4", "--masks", "masks/my.clip"]
     pipeline("build", "videos", *folders, "--flow-model", "dis").succeeded("2 frames (1 labelled)")
+
+
+@pytest.mark.parametrize("turn", ["upside down", "mirrored", "clockwise"])
+def test_masks_line_up_with_a_turned_video_as_with_a_photo(turn, tmp_path):
+    matrix, shown = TURNS[turn]
+    set_display_matrix(write_clip(tmp_path, 0) / "images/my.clip.mp4", *matrix)
+    if turn != "clockwise":  # where the masks' size settles it
+        build_videos(tmp_path).refused("--masks-drawn-on")
+    build_videos(tmp_path, "--masks-drawn-on", "stored").succeeded()
+    assert np.array_equal(pixels(samples_of("set")["my.clip.mp4/00000.jpg"]["mask.png"]) > 0, shown(box()))
+
+
+def test_annotations_label_a_file_by_frame_number_and_never_another_file():
+    write_video(Path("images/walk.mp4"), FRAMES)
+    names = [f"frame_{number:06d}.PNG" for number in range(12)]
+    command = ["build", "videos", "--images", "images", "--flow-model", "dis", "--out", "set", "--masks"]
+    counts = "12 (1 used, 11 with no object of a chosen class)"
+    pipeline(*command, write_coco((5, 1, [SQUARE]), names=names)).succeeded(
+        f"Images: {counts}", f"Labels: {counts}"
+    )
+    sample = samples_of("set")["walk.mp4/00005.jpg"]
+    assert nearest(pixels(sample["image.jpg"])) == 5
+    assert np.array_equal(pixels(sample["mask.png"]) > 0, IN_SQUARE)
+    pipeline(*command, write_coco((0, 1, [SQUARE]), names=["swim/0.png"])).refused("compare swim/0 and walk")
+    write_video(Path("images/swim.mp4"), FRAMES)
+    pipeline(*command, write_coco((0, 1, [SQUARE]), names=names)).refused("unless it is the only video")
+
+
+def test_a_file_of_negatives_needs_no_masks():
+    command = ["--images", write_video(Path("hall.mp4"), FRAMES), "--keep-empty", "--mask-every", 6]
+    pipeline("build", "videos", *command, "--flow-model", "dis").succeeded("5 frames (2 labelled)")
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixel_format"),
+    [
+        ("x.mov", "prores_ks", "yuva444p10le"),
+        ("x.mov", "png", "rgba"),
+        ("x.webm", "libvpx-vp9", "yuva420p"),
+        ("x.mkv", "libvpx-vp9", "yuva420p"),
+    ],
+)
+def test_nothing_shows_through_transparency(name, codec, pixel_format):
+    alpha = np.full((64, 96), 255, np.uint8)
+    alpha[:, :48] = 0
+    with av.open(name, "w") as container:
+        stream = container.add_stream(codec, 25, width=96, height=64, pix_fmt=pixel_format)
+        for frame in FRAMES[:3]:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.dstack([frame, alpha]), "rgba")))
+        container.mux(stream.encode())
+    decoded = list(decode_video(Path(name)))
+    assert [frame.seconds * 25 for frame in decoded] == [0, 1, 2]
+    for frame, original in zip(decoded, FRAMES, strict=False):
+        assert frame.rgb()[:, :46].min() >= 254
+        assert distance(frame.rgb()[:, 50:], original[:, 50:]).mean() < 15
