@@ -3,6 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+_USUAL_OBJECT = 0.1  # its share of a picture
+
 
 def segmentation_loss(logits: Tensor, mask: Tensor, iou_weight: float) -> Tensor:
     """Cross-entropy plus a weighted soft IoU loss, as the mean over samples.
@@ -17,4 +19,7 @@ def _soft_iou(logits: Tensor, mask: Tensor) -> Tensor:
     probability = (logits[:, 1] - logits[:, 0]).sigmoid()
     intersection = (probability * mask).sum((1, 2))
     union = (probability + mask).sum((1, 2)) - intersection
-    return (intersection + 1) / (union + 1)  # so an empty mask, predicted empty, scores 1
+    # An empty mask has no IoU. It is scored as if it held an object that was found, so that its false
+    # positives cost what they cost elsewhere. With the usual 1, any number of them would cost the same.
+    smoothing = (~mask.flatten(1).any(1) * (_USUAL_OBJECT * mask[0].numel())).clamp(min=1)
+    return (intersection + smoothing) / (union + smoothing)
