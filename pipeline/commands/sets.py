@@ -1,5 +1,6 @@
 """The commands that work on a complete set."""
 
+import re
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -10,17 +11,20 @@ from click import IntRange, argument, option
 from pipeline.common import cli
 from pipeline.common.console import note, one_line, progress_bar, table
 from pipeline.common.errors import UserError, some_of
+from pipeline.common.outputs import claim_file
 from pipeline.report.card import dataset_card
 from pipeline.report.export import export_set
-from pipeline.report.facts import facts_of
-from pipeline.shardset.choice import has_separation
+from pipeline.report.facts import facts_of, videos_of
 from pipeline.shardset.errors import REMEDY
 from pipeline.shardset.mix import estimator_notes
 from pipeline.shardset.publish import copy_set
-from pipeline.shardset.reader import ShardSet, open_store
-from pipeline.shardset.schema import Selection
+from pipeline.shardset.reader import ShardSet
+from pipeline.shardset.scenes import has_separation
+from pipeline.shardset.schema import LISTING, Selection
 from pipeline.shardset.select import select_set
+from pipeline.shardset.storage.addresses import open_store
 from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.storage.stores import LocalStore
 from pipeline.shardset.verify import unlisted_tars, verify_shards
 
 _set_argument = argument("location", metavar="SET")
@@ -32,6 +36,14 @@ def _up_to_one(text: str) -> float:
     return float(text)
 
 
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise click.BadParameter(f"{text!r} is not a regular expression: {error}") from None
+    return text
+
+
 @click.command()
 @_set_argument
 @cli.out_option
@@ -41,22 +53,25 @@ def _up_to_one(text: str) -> float:
 @option("--seed", type=IntRange(0), default=0, metavar="N", help="For --fraction and --count.")
 @option("--match", multiple=True, metavar="GLOB", help="A still's path or a video's name. May be repeated.")
 @option("--min-separation", type=_up_to_one, metavar="X", help="Drop stills that depth outlines worse.")
+@option("--group", type=_pattern, metavar="REGEX", help="Names that give the same match stay on one side.")
+@option("--split-similar", is_flag=True, help="Let pictures that only look alike lie on both sides.")
+@option("--strip-metadata", is_flag=True, help="Clean the pictures of a set from an earlier release.")
 @cli.cache_options
 def select(
     location: str, out: Path, rest: Path | None, cache_dir: Path | None, cache_size: float, **options: Any
 ) -> None:
     """Makes a new set from some of a set's stills and videos.
 
-    It needs no source files and no model, and never splits a video. --match and --min-separation come first,
-    and --fraction or --count draws from what they leave.
+    It needs no source files and no model, and keeps a video, or the copies of a picture, on one side.
+    --match and --min-separation come first, and --fraction or --count draws from what they leave.
     """
     cli.refuse_both(options, "--fraction --count")
     if options["fraction"] == 0:
         raise click.UsageError("--fraction must be above 0.")
     if not (options["fraction"] or options["count"]):
         options["seed"] = None
-        if not options["match"] and options["min_separation"] is None:
-            raise click.UsageError("Give --fraction, --count, --match or --min-separation.")
+        if not (options["match"] or options["strip_metadata"]) and options["min_separation"] is None:
+            raise click.UsageError("Give --fraction, --count, --match, --min-separation or --strip-metadata.")
     source = ShardSet(location, Cache.of(cache_dir, cache_size))
     title = " + ".join(part.name for part in source.parts)
     selection = Selection(source=title, identity=source.identity, **options)
@@ -98,7 +113,7 @@ def verify(location: str) -> None:
             bar.update(shard.samples)
             if fault:
                 damaged += 1
-                bar.write(one_line(fault.cause))
+                bar.write(one_line(str(fault).removesuffix(REMEDY).rstrip()))
     if unlisted := unlisted_tars(shard_set):
         note(f"Note: these are not part of the set, but stock readers would take them: {some_of(unlisted)}.")
     if damaged:
@@ -119,13 +134,16 @@ def inspect(location: str, html: Path | None, cache_dir: Path | None, cache_size
     print(f"{shard_set}: format {shard_set.listing.format}, identity {shard_set.identity}")
     for part in shard_set.parts:
         print(f"\n{part.name}\n{indent(table(facts_of(part, shard_set.listing).items()), '  ')}")
+        if part.videos:
+            print(f"\n{indent(table(videos_of(part), ['Video', 'Frames', 'Labelled']), '  ')}")
     for line in estimator_notes(shard_set.parts):
         print(f"\n{one_line(line)}")
     if html:
-        html.parent.mkdir(parents=True, exist_ok=True)
+        store = shard_set.store
+        inputs = [store.path / LISTING] if isinstance(store, LocalStore) else []
         samples = sum(shard.labelled for part in shard_set.parts for shard in surveyed_shards(part))
-        with progress_bar(samples, "sample") as bar:
-            html.write_text(gallery(shard_set, bar.update), encoding="utf-8")
+        with claim_file(html, inputs) as write, progress_bar(samples, "sample") as bar:
+            write(gallery(shard_set, bar.update).encode())
         print(f"Wrote {html}.")
 
 
@@ -141,7 +159,12 @@ def export(location: str, out: Path, cache_dir: Path | None, cache_size: float) 
     shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
     labelled = sum(part.labelled for part in shard_set.parts)
     with progress_bar(labelled, "sample") as bar:
-        export_set(shard_set, out, bar.update)
+        with_gaps = export_set(shard_set, out, bar.update)
     print(f"Wrote {labelled:,} samples to {out}.")
     if unlabelled := sum(part.samples for part in shard_set.parts) - labelled:
         note(f"Left out, so that the three folders pair up: {unlabelled:,} unlabelled frames.")
+    if with_gaps:
+        note(
+            f"The exported frames of {some_of(with_gaps)} are not neighbours, so no flow can be estimated "
+            "from them. To give the set other flow, use `flowshards reflow`."
+        )

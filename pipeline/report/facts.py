@@ -1,5 +1,7 @@
 """What a part is and how it was made, in the words that the card, `inspect` and the gallery share."""
 
+from collections import Counter
+
 from pipeline.shardset.schema import Listing, Part
 
 
@@ -26,6 +28,14 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Samples left out": f"{len(part.skipped):,}" if part.skipped else None,
     }
     return {label: value for label, value in facts.items() if value}
+
+
+def videos_of(part: Part) -> list[tuple[str, str, str]]:
+    """Returns each video's name, its number of frames, and how many of them are labelled."""
+    labelled: Counter[str] = Counter()
+    for piece in (piece for shard in part.shards for piece in shard.videos):
+        labelled[piece.name] += piece.labelled
+    return [(video.name, f"{video.frames:,}", f"{labelled[video.name]:,}") for video in part.videos]
 
 
 def _unwrapped(prose: str | None) -> str:

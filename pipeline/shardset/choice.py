@@ -2,106 +2,106 @@
 
 import hashlib
 import heapq
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
-from pipeline.common.threads import in_threads
+from pipeline.common.console import note
+from pipeline.common.errors import some_of
 from pipeline.shardset.errors import ShardSetError
-from pipeline.shardset.reader import LocatedPart, ShardReader, ShardSet
-from pipeline.shardset.repack import Place
-from pipeline.shardset.schema import MASK, Entry, Part, Selection
-from pipeline.shardset.separation import mask_and_depth, separation
+from pipeline.shardset.reader import ShardSet
+from pipeline.shardset.scenes import Scene, group_copies, has_separation, read_scenes
+from pipeline.shardset.schema import Selection
+
+_LET_THEM_PART = "If pictures that only look alike may lie on both sides, add --split-similar."
 
 
-@dataclass(slots=True)
-class Scene:
-    """A still, or a whole video."""
+def choose(
+    source: ShardSet, selection: Selection, on_progress: Callable[[int], object], *, splits: bool
+) -> list[Scene]:
+    """Returns all scenes in stored order, with `chosen` set: filters first, then the random draw.
 
-    name: str  # a still's key, unless its source had to be read
-    content: str
-    places: list[Place]
-    labelled: int
-    globs: tuple[str, ...]  # those that it matches
-    separated: bool
-    chosen: bool = False
-
-
-def has_separation(part: Part) -> bool:
-    """Whether a part is one that `--min-separation` measures: stills with depth."""
-    return part.kind == "stills" and part.origin.estimator.kind == "depth"
-
-
-def choose(source: ShardSet, selection: Selection, on_progress: Callable[[int], object]) -> list[list[Scene]]:
-    """Returns each part's scenes in stored order, with `chosen` set: filters first, then the random draw."""
+    The draw takes copies together. So do the filters, if the selection `splits` the set in two.
+    """
     if selection.min_separation is not None and not any(map(has_separation, source.parts)):
         raise ShardSetError(f"{source} has no stills with depth, so --min-separation has nothing to measure.")
-    parts = [_scenes_of(located, selection, on_progress) for located in source.located]
-    matched = {glob for scenes in parts for scene in scenes for glob in scene.globs}
+    scenes = read_scenes(source, selection, on_progress)
+    matched = {glob for scene in scenes for glob in scene.globs}
     if unmatched := [glob for glob in selection.match if glob not in matched]:
+        examples = {scene.part: repr(scene.name) for scene in reversed(scenes)}
         raise ShardSetError(
             f"No name in {source} matches --match {unmatched[0]!r}. "
-            f"Names look like {' and '.join(repr(scenes[0].name) for scenes in parts)}."
+            f"Names look like {' and '.join(reversed(examples.values()))}."
         )
-    passed = [
-        [scene for scene in scenes if scene.labelled and scene.separated and (scene.globs or not matched)]
-        for scenes in parts
-    ]
-    if not any(passed):
+
+    def is_asked_for(scene: Scene) -> bool:
+        return bool(scene.labelled and (scene.globs or not matched))
+
+    if splits:
+        groups = [
+            group
+            for group in group_copies(scenes, source.parts, selection)
+            if any(map(is_asked_for, group)) and all(scene.separated for scene in group)
+        ]
+    else:
+        passed = [scene for scene in scenes if is_asked_for(scene) and scene.separated]
+        groups = group_copies(passed, source.parts, selection) if passed else []
+    if not groups:
         raise ShardSetError("No still has that much separation. Lower --min-separation.")
-    for scenes, quota in zip(passed, _quotas(list(map(len, passed)), selection), strict=True):
-        for scene in heapq.nsmallest(quota, scenes, partial(_rank, selection.seed)):
-            scene.chosen = True
-    return parts
+    drawn = _draw(groups, len(source.parts), selection)
+    for scene in (scene for group in drawn for scene in group):
+        scene.chosen = True
+    if splits and all(scene.chosen for scene in scenes) and len(groups) < len(scenes) and selection.match:
+        raise ShardSetError(f"All that --match leaves is a copy of what it takes. {_LET_THEM_PART}")
+    if sizes := [len(group) for group in groups if group[1:]]:
+        note(f"Kept together: {sum(sizes):,} stills and videos, in groups of up to {max(sizes):,}.")
+    if unasked := [scene.name for scene in scenes if scene.chosen and matched and not scene.globs]:
+        note(f"Taken too, as they belong with what --match names: {some_of(unasked)}.")
+    return scenes
 
 
-def _scenes_of(
-    located: LocatedPart, selection: Selection, on_progress: Callable[[int], object]
-) -> list[Scene]:
-    part = located.part
-    fingerprints = {video.name: video.fingerprint for video in part.videos}
-    least = selection.min_separation if has_separation(part) else None
+def _draw(groups: Sequence[list[Scene]], parts: int, selection: Selection) -> Sequence[list[Scene]]:
+    """Goes through the groups in a random order, and takes each that its parts have room for."""
+    sizes = Counter(scene.part for group in groups for scene in group)
+    room = _quotas([sizes[part] for part in range(parts)], selection)
+    if sum(room) == sizes.total():
+        return groups
+    drawn, passed_over = [], []
 
-    def scan(number: int) -> list[Scene]:
-        reader, found = ShardReader(located.store, part.shards[number]), []
-        for position, entry in enumerate(reader.entries):
-            name = entry.video or (reader.info(entry).source if selection.match else entry.key)
-            globs = tuple(glob for glob in selection.match if _matches(glob, part.name, name))
-            labelled = MASK in entry.members
-            wanted = labelled and (globs or not selection.match)
-            separated = not (least and wanted) or _is_separated(reader, entry, least or 0)
-            content = fingerprints.get(name, entry.content)
-            found.append(Scene(name, content, [(number, position)], int(labelled), globs, separated))
-        return found
+    def take(group: list[Scene]) -> None:
+        drawn.append(group)
+        for scene in group:
+            room[scene.part] -= 1
+            sizes[scene.part] -= 1
 
-    scenes: dict[str | Place, Scene] = {}
-    for samples in in_threads(scan, range(len(part.shards))):
-        for sample in samples:
-            scene = scenes.setdefault(sample.name if part.kind == "videos" else sample.places[0], sample)
-            if scene is not sample:
-                scene.places += sample.places
-                scene.labelled += sample.labelled
-        on_progress(len(samples))
-    return list(scenes.values())
+    def fits(part: int, count: int) -> bool:
+        if selection.count:
+            return count <= room[part]
+        return count < 2 * room[part] and (count < sizes[part] or count <= room[part])  # nearer with it
 
-
-def _matches(glob: str, part: str, name: str) -> bool:
-    if glob.startswith(f"{part}/") and fnmatchcase(f"{part}/{name}", glob):
-        return True
-    return fnmatchcase(name, glob) or fnmatchcase(name.rpartition("/")[2], glob)
-
-
-def _is_separated(reader: ShardReader, entry: Entry, least: float) -> bool:
-    """An empty or full mask has no outline for depth to miss."""
-    mask, depth = mask_and_depth(reader, entry)
-    measured = None if depth is None else separation(depth, mask)
-    return measured is None or measured >= least
+    quotas = list(room)
+    for group in sorted(groups, key=lambda group: _rank(selection.seed, group)):
+        if all(fits(part, count) for part, count in _by_part(group)):
+            take(group)
+        else:
+            passed_over.append(group)
+    if not selection.count:  # a part that has had no share gets its smallest group
+        for group in sorted(passed_over, key=len):
+            if any(room[part] == quotas[part] and count < sizes[part] for part, count in _by_part(group)):
+                take(group)
+    if not drawn:
+        raise ShardSetError(
+            "Copies and groups stay together, and the smallest group has "
+            f"{min(map(len, groups)):,} of the {sizes.total():,} stills and videos. {_LET_THEM_PART}"
+        )
+    return drawn
 
 
-def _rank(seed: int | None, scene: Scene) -> bytes:
-    """By content, so that copies of one image come together, and are not spread over both sides."""
-    return hashlib.sha256(f"{seed} {scene.content}".encode()).digest()
+def _by_part(group: list[Scene]) -> Iterable[tuple[int, int]]:
+    return Counter(scene.part for scene in group).items() if group[1:] else [(group[0].part, 1)]
+
+
+def _rank(seed: int | None, group: list[Scene]) -> bytes:
+    return hashlib.sha256(f"{seed} {min(scene.identity for scene in group)}".encode()).digest()
 
 
 def _quotas(sizes: Sequence[int], selection: Selection) -> list[int]:

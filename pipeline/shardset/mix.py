@@ -1,20 +1,19 @@
 """Combines sets by weight, with no repacking."""
 
 import math
-import shutil
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
 from itertools import chain, count, pairwise
 from pathlib import Path
 
-from pipeline.common.files import commit, temporary_in
 from pipeline.common.threads import in_threads
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.output import claim, kept_in
+from pipeline.shardset.privacy import outgoing, refuse_metadata
 from pipeline.shardset.reader import LocatedPart, ShardSet
-from pipeline.shardset.schema import FORMAT, Estimator, File, Listing, Part
-from pipeline.shardset.storage.stores import LocalStore, Store
+from pipeline.shardset.schema import FORMAT, Estimator, Listing, Part
+from pipeline.shardset.storage.stores import LocalStore
 
 
 def combine(sets: Sequence[ShardSet], weights: Sequence[Fraction] | None = None) -> list[LocatedPart]:
@@ -36,7 +35,10 @@ def combine(sets: Sequence[ShardSet], weights: Sequence[Fraction] | None = None)
         taken = {located.part.name.lower() for located in combined}
         names = chain([part.name], (f"{part.name[:90]}-{number}" for number in count(2)))
         name = next(name for name in names if name.lower() not in taken)
-        weighted = part.model_copy(update={"name": name, "weight": int(share / unit)})
+        # Earlier releases recorded the names that a rest was kept from.
+        selections = [each.without_names() if each.rest else each for each in part.origin.selections]
+        origin = part.origin.model_copy(update={"selections": selections})
+        weighted = part.model_copy(update={"name": name, "weight": int(share / unit), "origin": origin})
         combined.append(LocatedPart(store, weighted))
     return combined
 
@@ -64,7 +66,8 @@ def write_mix(
     ):
         raise ShardSetError(f"{out} is one of the sets to mix. Give another --out.")
     listing = Listing(format=FORMAT, parts=[part for _, part in parts])
-    with claim(out) as output:
+    sources = [outgoing(located) for located in parts]
+    with claim(out, [store.path for store, _ in parts if isinstance(store, LocalStore)]) as output:
         if output.parts and _proportions(output.parts) != _proportions(listing.parts):
             raise output.refusal(f"{_proportions(output.parts)}, not {_proportions(listing.parts)}")
         for old, new in zip(output.parts, listing.parts, strict=False):
@@ -72,23 +75,14 @@ def write_mix(
                 raise output.refusal(f"a selection of {old.name} that this mix would replace")
         for located in () if prune else parts:
             output.refuse_losses(located.part.name, kept_in(located), located.part.videos)
-        for store, part in parts:
-            (out / part.name).mkdir(exist_ok=True)
-            list(in_threads(partial(link_or_copy, store, out / part.name, output.scratch), part.files))
+        if listing.parts != output.parts:
+            output.refuse_change()
+        for (store, part), fetch in zip(parts, sources, strict=True):
+            list(in_threads(partial(output.take, part.name, fetch=fetch), part.shards))
+            if output.parts and not isinstance(store, LocalStore):  # what it held already was not fetched
+                refuse_metadata(LocatedPart(LocalStore(out / part.name), part))
         output.publish(listing, card(listing))
     return listing
-
-
-def link_or_copy(source: Store, target: Path, scratch: Path, file: File) -> None:
-    """Gives the folder `target` a checked file of `source`, as a hard link where that is possible."""
-    if LocalStore(target).holds(file):
-        return
-    with source.whole(file) as path, temporary_in(scratch) as temporary:
-        try:
-            temporary.hardlink_to(path.resolve())
-        except OSError:  # another file system, or one without links
-            shutil.copyfile(path, temporary)
-        commit(temporary, target / file.name)
 
 
 def _proportions(parts: Sequence[Part]) -> str:

@@ -1,21 +1,28 @@
-"""The folder that a build or a mix writes to: its lock, what is already there, and the final swap."""
+"""The folder that a set is written to: what is already there, what may replace it, and the final swap."""
 
-import re
+import hashlib
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.common.console import note
 from pipeline.common.errors import some_of
-from pipeline.common.files import SCRATCH, is_system_file, locked, write_atomically
+from pipeline.common.files import SCRATCH, commit, is_system_file, temporary_in
+from pipeline.common.outputs import RECORD, OwnedFolder, claim_folder
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.in_use import replacing
 from pipeline.shardset.limits import MAX_LISTING_BYTES
 from pipeline.shardset.reader import LocatedPart, ShardReader, ShardSet
-from pipeline.shardset.schema import CARD, FILE_NAME, LISTING, MASK, Listing, Shard, Video
+from pipeline.shardset.schema import CARD, LISTING, MASK, File, Listing, Part, Shard, Video
 from pipeline.shardset.storage.stores import LocalStore
-from pipeline.shardset.writer import ShardSlot
+from pipeline.shardset.writer import Receipt, ShardSlot
+
+_SIGNATURE = b"\n<!-- generated: "
+_LAST_WORDS = (b"checks them all.\n", b"with its SHA-256.\n")  # of every card from before they were signed
 
 
 class Kept(NamedTuple):
@@ -35,13 +42,28 @@ def kept_in(located: LocatedPart) -> Iterator[Kept]:
 
 
 class OutputFolder:
-    """A folder that this process has locked. Get one from `claim`."""
+    """A set's folder that this process has locked. Get one from `claim`.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.scratch = folder.absolute() / SCRATCH
-        self.parts = ShardSet(folder, check_sizes=False).parts if (folder / LISTING).exists() else []
-        self._listed = {shard.fingerprint: shard for part in self.parts for shard in part.shards}
+    Its record is the listing and, until that is replaced, a receipt for each shard that workers have added.
+    """
+
+    def __init__(self, owned: OwnedFolder) -> None:
+        self._owned, self.folder, self.scratch = owned, owned.path, owned.scratch.absolute()
+        self.parts: list[Part] = []
+        if (self.folder / LISTING).exists():
+            complete = ShardSet(self.folder, check_sizes=False)
+            self.parts = complete.parts
+            owned.adopt(LISTING, complete.identity)
+        self._listed = [Receipt(part=part.name, shard=shard) for part in self.parts for shard in part.shards]
+        self._recorded: dict[tuple[str, str], list[Shard]] = defaultdict(list)
+        for receipt in self._adopt_shards():
+            self._recorded[receipt.part, receipt.shard.fingerprint].append(receipt.shard)
+        _refuse_foreign(self.folder, {*owned.names, *[CARD] * bool(self.parts)})
+
+    @property
+    def fingerprints(self) -> set[tuple[str, str]]:
+        """The part and the fingerprint of each shard that it held when it was claimed, listed or not."""
+        return set(self._recorded)
 
     def slot(self, part: str, number: int, fingerprint: str) -> ShardSlot:
         """Returns the place for one shard of a part."""
@@ -49,12 +71,22 @@ class OutputFolder:
 
     def finished(self, slot: ShardSlot) -> Shard | None:
         """Returns the shard that an earlier run made for this slot, if its files are still whole."""
-        if slot.receipt.exists():
-            shard: Shard | None = Shard.model_validate_json(slot.receipt.read_bytes())
-        else:
-            shard = self._listed.get(slot.fingerprint)
-        whole = shard and all(map(LocalStore(slot.folder).holds, (shard.tar, shard.index)))
-        return shard if whole else None
+        earlier = self._recorded.get((slot.folder.name, slot.fingerprint), ())
+        holds = LocalStore(slot.folder).holds
+        return next((shard for shard in earlier if holds(shard.tar) and holds(shard.index)), None)
+
+    def take(self, part: str, shard: Shard, fetch: Callable[[File], AbstractContextManager[Path]]) -> None:
+        """Adds another set's shard, as hard links where that is possible."""
+        target = LocalStore(self.folder / part)
+        Receipt(part=part, shard=shard).save(self.scratch)
+        target.path.mkdir(exist_ok=True)
+        for file in filterfalse(target.holds, (shard.tar, shard.index)):
+            with fetch(file) as path, temporary_in(self.scratch) as temporary:
+                try:
+                    temporary.hardlink_to(path.resolve())
+                except OSError:  # another file system, or one without links
+                    shutil.copyfile(path, temporary)
+                commit(temporary, target.path / file.name)
 
     def refusal(self, holds: str) -> ShardSetError:
         """Returns the error for a folder that holds something else."""
@@ -90,10 +122,16 @@ class OutputFolder:
         raise ShardSetError(f"{self.folder} holds {holds}. Give another --out, or add --prune to allow that.")
 
     def refuse_if_in_use(self, slots: Iterable[ShardSlot]) -> None:
-        """Refuses before any work, if filling these slots would change a set that a run is reading."""
-        if self.parts and any(slot.fingerprint not in self._listed for slot in slots):
+        """Refuses before any work, if filling these slots would change a set that may not change."""
+        listed = {receipt.shard.fingerprint for receipt in self._listed}
+        if any(slot.fingerprint not in listed for slot in slots):
+            self.refuse_change()
+
+    def refuse_change(self) -> None:
+        """Refuses if a run is reading the complete set, or if its card was edited."""
+        if self.parts:
             with replacing(self.folder):
-                pass
+                self._adopt_card()
 
     def publish(self, listing: Listing, card: str) -> None:
         """Swaps the listing in, and only then removes the shards that it supersedes."""
@@ -104,52 +142,80 @@ class OutputFolder:
                 f"The listing would be over the limit of {MAX_LISTING_BYTES:,} bytes. "
                 "Raise --shard-size, or make several sets."
             )
+        kept = {
+            name for part in listing.parts for shard in part.shards for name in _files_of(part.name, shard)
+        }
+        superseded = set()
+        for receipt in self._adopt_shards():
+            if names := _files_of(receipt.part, receipt.shard).keys() - kept:
+                receipt.save(self.scratch)  # or a kill after the swap would leave files that no record lists
+                superseded |= names
+        drafts = []
+        if changed or not (self.folder / CARD).exists():
+            if unsigned := self._adopt_card():
+                name = f".{hashlib.sha256(unsigned).hexdigest()[:8]}.{CARD}"
+                self._owned.adopt(name, hashlib.sha256(unsigned).hexdigest())
+                drafts.append(self._owned.draft(name, unsigned))
+                note(
+                    f"The card of an earlier release is kept as {self.folder / name}, in case it was edited."
+                )
+            drafts.append(self._owned.draft(CARD, signed(card)))
+        if changed:
+            drafts.append(self._owned.draft(LISTING, data))
         with replacing(self.folder) if changed and self.parts else nullcontext():
-            if changed or not (self.folder / CARD).exists():
-                write_atomically(self.folder / CARD, card.encode(), self.scratch)
-            if changed:
-                write_atomically(self.folder / LISTING, data, self.scratch)
-        listed = {self.folder / part.name / file.name for part in listing.parts for file in part.files}
-        for path in self.folder.glob("*/*"):
-            if _is_shard_file(path) and path not in listed:
-                path.unlink()
+            self._owned.commit(drafts, superseded)
         shutil.rmtree(self.scratch)
+        (self.folder / RECORD).unlink(missing_ok=True)
+
+    def _adopt_shards(self) -> list[Receipt]:
+        saved = sorted(self.scratch.glob("*.receipt"))
+        receipts = [*self._listed, *(Receipt.model_validate_json(file.read_bytes()) for file in saved)]
+        for receipt in receipts:
+            for name, file in _files_of(receipt.part, receipt.shard).items():
+                self._owned.adopt(name, file.sha256)
+        return receipts
+
+    def _adopt_card(self) -> bytes | None:
+        """Refuses an edited card. Returns one of an earlier release, which does not show if it was edited."""
+        card = (self.folder / CARD).read_bytes() if (self.folder / CARD).is_file() else b""
+        is_unsigned = card.replace(b"\r", b"").endswith(_LAST_WORDS)
+        if is_unsigned or card == signed(card.rpartition(_SIGNATURE)[0].decode(errors="replace")):
+            self._owned.adopt(CARD, hashlib.sha256(card).hexdigest())
+        self._owned.refuse_others([CARD])
+        return card if is_unsigned else None
+
+
+def signed(card: str) -> bytes:
+    """Returns a card with its own hash as a last line, by which an edit shows."""
+    text = card.encode()
+    return text + _SIGNATURE + f"{hashlib.sha256(text).hexdigest()[:16]} -->\n".encode()
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[OutputFolder]:
-    """Locks a folder that is new or holds nothing but a shard set, finished or not."""
-    if folder.exists() and (foreign := _foreign_files(folder)):
-        more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
+def claim(folder: Path, inputs: Iterable[Path | None] = ()) -> Iterator[OutputFolder]:
+    """Locks a folder that is new or holds nothing but a shard set, finished or not, and no input."""
+    if not any((folder / mark).exists() for mark in (LISTING, SCRATCH)):
+        _refuse_foreign(folder, set())  # before the lock leaves a trace
+    with claim_folder(folder, inputs, marks=(LISTING, SCRATCH)) as owned:
+        output = OutputFolder(owned)
+        output.scratch.mkdir(exist_ok=True)
+        yield output
+
+
+def _files_of(part: str, shard: Shard) -> dict[str, File]:
+    return {f"{part}/{file.name}": file for file in (shard.tar, shard.index)}
+
+
+def _refuse_foreign(folder: Path, recorded: set[str]) -> None:
+    """Stock readers would take a copy of a part for more samples, and a link may lead into another set."""
+    foreign = [
+        name
+        for name in sorted(LocalStore(folder).names())
+        if (folder / name).is_symlink() or name not in recorded
+        if not is_system_file(name.rpartition("/")[2])
+    ]
+    if foreign:
         raise ShardSetError(
-            f"{folder} holds files that are not part of a shard set ({foreign[0]}{more}). "
+            f"{folder} holds files or links that are not part of a shard set ({some_of(foreign, 1)}). "
             "Give another --out, or move them away."
         )
-    with locked(folder):
-        output = OutputFolder(folder)
-        output.scratch.mkdir(exist_ok=True)
-        try:
-            yield output
-        finally:
-            if output.parts and output.scratch.exists() and not any(output.scratch.iterdir()):
-                output.scratch.rmdir()
-
-
-def _is_shard_file(path: Path) -> bool:
-    return re.match(FILE_NAME, path.name) is not None
-
-
-def _foreign_files(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise ShardSetError(f"{folder} is a file. Give a folder as --out.")
-    started = (folder / LISTING).exists() or (folder / SCRATCH).exists()
-    foreign = []
-    for entry in sorted(folder.iterdir()):
-        if is_system_file(entry.name) or (started and entry.name in (LISTING, CARD)):
-            continue
-        if started and entry.is_dir():
-            inside = sorted(entry.iterdir())
-            foreign += [path for path in inside if not (_is_shard_file(path) or is_system_file(path.name))]
-        else:
-            foreign.append(entry)
-    return [path.relative_to(folder) for path in foreign]

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
-from urllib.parse import unquote
 
 from pydantic import BaseModel, ValidationError
 
-from pipeline.common.urls import is_url
-from pipeline.shardset.errors import MissingFile, ShardSetError, damaged
+from pipeline.shardset.errors import COMPLAINT, ShardSetError, damaged
+from pipeline.shardset.identity import identity_of
 from pipeline.shardset.limits import MAX_LISTING_BYTES, MAX_MEMBER_BYTES
 from pipeline.shardset.schema import (
     FORMAT,
+    IMAGE,
     INFO,
     LISTING,
     MASK,
@@ -28,9 +28,9 @@ from pipeline.shardset.schema import (
     SampleInfo,
     Shard,
 )
+from pipeline.shardset.storage.addresses import open_store
 from pipeline.shardset.storage.cache import Cache
-from pipeline.shardset.storage.hub import HubStore, is_hub_repository
-from pipeline.shardset.storage.remote import RemoteStore
+from pipeline.shardset.storage.errors import MissingFile
 from pipeline.shardset.storage.stores import LocalStore, Store
 
 _READ_AHEAD = 2**18
@@ -39,15 +39,6 @@ _READS = 3  # of bytes that the network or the cache may have spoilt
 _MAX_VALUES = 6_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-def open_store(location: str | Path, cache: Cache | None = None) -> Store:
-    """Returns the store at a folder or a URL."""
-    if str(location).startswith("file://"):
-        return LocalStore(Path(unquote(str(location).removeprefix("file://"))))
-    if is_hub_repository(str(location)):
-        return HubStore(str(location), cache)
-    return RemoteStore(str(location), cache) if is_url(location) else LocalStore(Path(location).expanduser())
 
 
 class _Versioned(BaseModel):
@@ -81,15 +72,19 @@ class LocatedPart(NamedTuple):
         return (ShardReader(self.store, shard) for shard in self.part.shards)
 
     def image_hashes(self) -> Iterator[str]:
-        """Yields the SHA-256 of each sample's source image."""
-        return (entry.content for shard in self.shards() for entry in shard.entries)
+        """Yields the hashes by which a checkpoint knows these images again."""
+        for shard in self.shards():
+            for entry in shard.entries:
+                yield entry.content
+                # An older set at a URL is not downloaded for this.
+                yield shard.identity(entry) if entry.picture or shard.is_local else entry.checksum_hash
 
 
 class ShardSet:
     """A complete set. In a folder, `check_sizes` also looks for every file; a server is not asked."""
 
     def __init__(self, location: str | Path, cache: Cache | None = None, *, check_sizes: bool = True) -> None:
-        self.store = store = open_store(location, cache)
+        self.store = store = open_store(location, cache, COMPLAINT)
         if isinstance(store, LocalStore) and not store.path.is_dir():
             raise ShardSetError(f"There is no folder {store}. Check the path, or build the set first.")
         try:
@@ -139,6 +134,15 @@ class ShardReader:
         listed = Counter({piece.name: piece.labelled for piece in shard.videos})
         if (len(self.entries), len(self.labelled), in_videos) != (shard.samples, shard.labelled, listed):
             raise damaged(index, "its counts differ from the listing's")
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it reads from this machine's disk."""
+        return isinstance(self._store, LocalStore)
+
+    def identity(self, entry: Entry) -> str:
+        """Returns the identity of a sample's image. It is read if the index is too old to have it."""
+        return entry.picture or identity_of(self.read(entry, IMAGE))
 
     def reading_from(self, tar: Path) -> Self:
         """Returns a copy that reads the local file that `Store.whole` gave."""

@@ -137,11 +137,25 @@ class Selection(Record):
     count: PositiveInt | None = None
     seed: NonNegativeInt | None = None
     rest: bool = False  # whether this is all that the options did not take
+    group: str | None = added(None)
+    split_similar: bool = added(False)
+    strip_metadata: bool = added(False)
+    by_name: bool = added(False)  # in place of `match` and `group`, where they could name what was withheld
+    labelled: PositiveInt | None = added(None)  # samples in the part that it read
+
+    def without_names(self) -> Self:
+        """Returns it without the patterns that the user gave."""
+        return self.model_copy(
+            update={"match": [], "group": None, "by_name": self.by_name or bool(self.match)}
+        )
 
     def __str__(self) -> str:
-        numbers = self.model_dump(include={"min_separation", "fraction", "count", "seed"}, exclude_none=True)
-        options = [f"match {glob}" for glob in self.match]
-        options += [f"{name.replace('_', ' ')} {value}" for name, value in numbers.items()]
+        given = {"min_separation", "fraction", "count", "seed", "group", "split_similar", "strip_metadata"}
+        options = [f"match {glob}" for glob in self.match] + ["a match by name"] * self.by_name
+        options += [
+            name.replace("_", " ") + f" {value}" * (value is not True)
+            for name, value in self.model_dump(include=given, exclude_none=True).items()
+        ]
         return (
             f"{self.source} (identity {self.identity}): {'the rest after ' * self.rest}{', '.join(options)}"
         )
@@ -291,12 +305,19 @@ class Entry(Record):
     """One sample in an index. Each member is (offset, length, CRC-32)."""
 
     key: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
-    content: Sha256
+    content: Sha256  # of its source file
+    picture: Sha256 | None = None  # the identity of its stored image
+    phash: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")] | None = None  # a blank one has none
     estimate: str | None = None
     labelled_by: str | None = None  # the model that made its mask
     video: RelativePath | None = None
     frame: NonNegativeInt | None = None
     members: Object[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]
+
+    @property
+    def checksum_hash(self) -> str:
+        """A hash of the stored image's length and CRC-32, which every release's index has."""
+        return hashlib.sha256(str(self.members.get(IMAGE, ())[1:]).encode()).hexdigest()
 
 
 class Index(Record):

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,24 +11,34 @@ from typing import NamedTuple
 
 from pipeline.common.console import progress_bar
 from pipeline.common.threads import in_threads
-from pipeline.shardset.choice import Scene, choose
+from pipeline.shardset.choice import choose
 from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.in_use import reading
 from pipeline.shardset.limits import MAX_SHARD_SAMPLES
-from pipeline.shardset.mix import link_or_copy
 from pipeline.shardset.output import OutputFolder, claim
+from pipeline.shardset.privacy import outgoing
 from pipeline.shardset.reader import LocatedPart, ShardSet
-from pipeline.shardset.repack import Place, repack
-from pipeline.shardset.schema import FORMAT, LISTING, Listing, Part, Selection, Shard
+from pipeline.shardset.repack import Position, repack
+from pipeline.shardset.scenes import Scene
+from pipeline.shardset.schema import FORMAT, LISTING, Listing, Origin, Part, Selection, Shard
 from pipeline.shardset.storage.stores import LocalStore
+
+# Earlier releases marked a selection as partial, with these words before its source's own.
+_SELECTED = re.compile(r"^([\d,]+ labelled samples? selected from )+([\d,]+$)?")
 
 
 class _Share(NamedTuple):
     """What one new set takes of one part."""
 
     located: LocatedPart
-    scenes: list[Scene]
     weight: int
+    origin: Origin
+    shards: dict[str, list[Position]]  # by fingerprint; none if the part keeps its own
+
+    @property
+    def fingerprints(self) -> set[tuple[str, str]]:
+        part = self.located.part
+        return {(part.name, each) for each in self.shards or (shard.fingerprint for shard in part.shards)}
 
 
 def select_set(
@@ -44,19 +55,18 @@ def select_set(
             pass
     with reading(source), ExitStack() as stack:
         with progress_bar(sum(part.samples for part in source.parts), "sample") as bar:
-            scenes = choose(source, selection, bar.update)
-        shares = {folder: _shares(source, scenes, chosen=not side.rest) for folder, side in sides.items()}
-        outputs = {folder: stack.enter_context(_claim(folder, side)) for folder, side in sides.items()}
-        for folder, output in outputs.items():
-            held = [(part.name, part.weight) for part in output.parts]
-            if held and held != [(share.located.part.name, share.weight) for share in shares[folder]]:
-                raise output.refusal("another set")
-        total = sum(len(scene.places) for side in shares.values() for share in side for scene in share.scenes)
+            scenes = choose(source, selection, bar.update, splits=bool(rest))
+        shares = {folder: _shares(source, scenes, side) for folder, side in sides.items()}
+        outputs = {
+            folder: stack.enter_context(_claim(folder, sides[folder], shares[folder]))
+            for folder in sorted(sides, key=Path.exists, reverse=True)  # a refusal then leaves no new folder
+        }
         listings = {}
-        with progress_bar(total, "sample") as bar:
-            for folder, output in outputs.items():
-                _marker(output, sides[folder]).touch()
-                parts = [_write_part(share, sides[folder], output, bar.update) for share in shares[folder]]
+        with progress_bar(
+            sum(len(scene.positions) for scene in scenes if scene.chosen or rest), "sample"
+        ) as bar:
+            for folder in sides:
+                parts = [_write_part(share, outputs[folder], bar.update) for share in shares[folder]]
                 listings[folder] = Listing(format=FORMAT, parts=parts)
         for folder, listing in listings.items():
             outputs[folder].publish(listing, card(listing))
@@ -77,27 +87,31 @@ def _refuse_nesting(source: ShardSet, out: Path, rest: Path | None) -> None:
 
 
 @contextmanager
-def _claim(folder: Path, selection: Selection) -> Iterator[OutputFolder]:
-    """Locks a folder that is new or holds this very selection, finished or not."""
+def _claim(folder: Path, selection: Selection, shares: Sequence[_Share] = ()) -> Iterator[OutputFolder]:
+    """Locks a folder that is new or holds this very selection, finished or not, as far as it is planned."""
     with claim(folder) as output:
-        if any(part.origin.selections[-1:] != [selection] for part in output.parts):
-            holds = "another set"
-        elif not output.parts and any(folder.glob("[!.]*/*")) and not _marker(output, selection).exists():
-            holds = "another, unfinished set"
-        else:
+        last = [each for part in output.parts for each in part.origin.selections[-1:] or [None]]
+        is_other = any(not each or each.identity != selection.identity for each in last)
+        if shares:
+            planned = [(share.located.part.name, share.weight, share.origin) for share in shares]
+            held = [(part.name, part.weight, part.origin) for part in output.parts]
+            is_other |= held not in ([], planned)
+            is_other |= not output.fingerprints <= set().union(*(share.fingerprints for share in shares))
+        if not is_other:
             yield output
             return
-    option = "--rest" if selection.rest else "--out"
+    holds, option = (
+        "another set" if output.parts else "another, unfinished set",
+        "--rest" if selection.rest else "--out",
+    )
     raise ShardSetError(f"{folder} holds {holds}. Give another {option}, or delete that folder first.")
 
 
-def _marker(output: OutputFolder, selection: Selection) -> Path:
-    """Tells this selection's unfinished shards from those of a build, which may have taken hours."""
-    return output.scratch / f"{_hash(selection.model_dump_json())}.selection"
-
-
-def _shares(source: ShardSet, scenes: Sequence[list[Scene]], *, chosen: bool) -> list[_Share]:
-    sides = ([scene for scene in of_part if scene.chosen == chosen] for of_part in scenes)
+def _shares(source: ShardSet, scenes: Sequence[Scene], selection: Selection) -> list[_Share]:
+    sides: list[list[Scene]] = [[] for _ in source.parts]
+    for scene in scenes:
+        if scene.chosen != selection.rest:
+            sides[scene.part].append(scene)
     taken = [
         (located, side)
         for located, side in zip(source.located, sides, strict=True)
@@ -105,41 +119,53 @@ def _shares(source: ShardSet, scenes: Sequence[list[Scene]], *, chosen: bool) ->
     ]
     if not taken:
         raise ShardSetError("Everything is selected, so --rest would be empty. Select less, or leave it out.")
-    unit = math.gcd(*(located.part.weight for located, _ in taken))
-    return [_Share(located, side, located.part.weight // unit) for located, side in taken]
+    unit, names = math.gcd(*(part.weight for (_, part), _ in taken)), [part.name for (_, part), _ in taken]
+    shares = []
+    for located, side in taken:
+        part, plan = located.part, []
+        if selection.strip_metadata or sum(len(scene.positions) for scene in side) < part.samples:
+            plan = _plan_shards(side, _shard_size(part))
+        shards = {
+            hashlib.sha256(
+                f"{selection.identity} {part.name} {number} {positions}".encode()
+            ).hexdigest(): positions
+            for number, positions in enumerate(plan)
+        }
+        shares.append(_Share(located, part.weight // unit, _origin(part, selection, names), shards))
+    return shares
 
 
-def _write_part(
-    share: _Share, selection: Selection, output: OutputFolder, on_progress: Callable[[int], object]
-) -> Part:
-    store, old = share.located
-    origin = old.origin.model_copy(update={"selections": [*old.origin.selections, selection]})
-    if sum(len(scene.places) for scene in share.scenes) == old.samples:
-        (output.folder / old.name).mkdir(exist_ok=True)
-        list(in_threads(partial(link_or_copy, store, output.folder / old.name, output.scratch), old.files))
-        on_progress(old.samples)
-        return old.model_copy(update={"origin": origin, "weight": share.weight})
+def _origin(part: Part, selection: Selection, parts: Sequence[str]) -> Origin:
+    """Adds the selection to a part's history, with no name that may be of something that this set lacks."""
+    history = [each.without_names() for each in part.origin.selections]
+    latest = selection.without_names() if selection.rest else selection
+    history.append(latest.model_copy(update={"labelled": part.labelled}))
+    for at, each in enumerate(history):
+        present = [name for name in each.source.split(" + ") if name in parts]
+        history[at] = each.model_copy(update={"source": " + ".join(present) or part.name})
+    shortfall = _SELECTED.sub("", part.origin.partial or "") or None
+    return part.origin.model_copy(update={"selections": history, "partial": shortfall})
 
-    def write(job: tuple[int, list[Place]]) -> Shard:
-        number, places = job
-        slot = output.slot(old.name, number, _hash(f"{selection.identity} {old.name} {number} {places}"))
-        return output.finished(slot) or repack(share.located, places, slot)
+
+def _write_part(share: _Share, output: OutputFolder, on_progress: Callable[[int], object]) -> Part:
+    old, strip = share.located.part, share.origin.selections[-1].strip_metadata
+
+    def write(job: tuple[int, str]) -> Shard:
+        slot = output.slot(old.name, *job)
+        return output.finished(slot) or repack(share.located, share.shards[job[1]], slot, strip=strip)
 
     shards = []
-    for shard in in_threads(write, enumerate(_plan_shards(share.scenes, _shard_size(old)))):
+    for shard in in_threads(write, enumerate(share.shards)):
         shards.append(shard)
         on_progress(shard.samples)
-    # So that a score on it is not taken for one on the whole dataset.
-    labelled, among = sum(shard.labelled for shard in shards), old.origin.partial or f"{old.labelled:,}"
-    counts = f"{labelled:,} labelled sample{'s' * (labelled != 1)} selected from {among}"
+    if not shards:
+        shards = [shard.model_copy(update={"skipped": []}) for shard in old.shards]  # which names files
+        list(in_threads(partial(output.take, old.name, fetch=outgoing(share.located)), shards))
+        on_progress(old.samples)
     present = {piece.name for shard in shards for piece in shard.videos}
+    videos = [video for video in old.videos if video.name in present]
     return old.model_copy(
-        update={
-            "origin": origin.model_copy(update={"partial": counts}),
-            "weight": share.weight,
-            "videos": [video for video in old.videos if video.name in present],
-            "shards": shards,
-        }
+        update={"origin": share.origin, "weight": share.weight, "videos": videos, "shards": shards}
     )
 
 
@@ -150,16 +176,14 @@ def _shard_size(part: Part) -> int:
     return max(shard.samples for shard in part.shards)
 
 
-def _plan_shards(scenes: Sequence[Scene], size: int) -> list[list[Place]]:
+def _plan_shards(scenes: Sequence[Scene], size: int) -> list[list[Position]]:
     """As in a build, a shard ends between videos unless one is longer than a shard."""
-    shards: list[list[Place]] = []
+    shards: list[list[Position]] = []
     for scene in scenes:
-        if shards and len(shards[-1]) + len(scene.places) <= size:
-            shards[-1] += scene.places
+        if shards and len(shards[-1]) + len(scene.positions) <= size:
+            shards[-1] += scene.positions
         else:
-            shards += [scene.places[start : start + size] for start in range(0, len(scene.places), size)]
+            shards += [
+                scene.positions[start : start + size] for start in range(0, len(scene.positions), size)
+            ]
     return shards
-
-
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,19 +1,23 @@
 """Writes one shard: a tar and its index."""
 
+import hashlib
 import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.common.files import commit, sha256_of, temporary_in, write_atomically
+from pipeline.shardset.identity import identity_of, perceptual_hash
 from pipeline.shardset.schema import (
+    IMAGE,
     INFO,
     MASK,
     Entry,
     File,
     Index,
+    Record,
     SampleInfo,
     Shard,
     Skipped,
@@ -33,6 +37,29 @@ class EncodedSample:
     full_mask: bool = False
     estimate: str | None = None  # the key of its model's output
     labelled_by: str | None = None  # the model that made its mask
+    hashes: dict[str, str | None] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Here, and not in `write_shard`, so that the threads that encode share the work.
+        object.__setattr__(self, "hashes", image_hashes(self.pictures))
+
+
+def image_hashes(members: Mapping[str, bytes]) -> dict[str, str | None]:
+    """Returns the keys of an index's entry that come from the sample's image."""
+    image = members.get(IMAGE)
+    return {"picture": identity_of(image), "phash": perceptual_hash(image)} if image else {}
+
+
+class Receipt(Record):
+    """The record of a shard that no listing holds. It is written before the shard's files get their names."""
+
+    part: str
+    shard: Shard
+
+    def save(self, scratch: Path) -> None:
+        """Writes it into a set's scratch folder."""
+        name = f"{self.part}-{self.shard.index.sha256[:16]}-{self.shard.tar.sha256[:16]}.receipt"
+        write_atomically(scratch / name, self.model_dump_json().encode(), scratch)
 
 
 @dataclass(frozen=True)
@@ -43,11 +70,6 @@ class ShardSlot:
     scratch: Path
     number: int
     fingerprint: str
-
-    @property
-    def receipt(self) -> Path:
-        """The file that holds the finished shard's record until the listing does."""
-        return self.scratch / f"{self.fingerprint}.json"
 
 
 def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> Shard:
@@ -80,6 +102,7 @@ def write_shard(slot: ShardSlot, samples: Iterable[EncodedSample | Skipped]) -> 
                         members=members,
                         estimate=sample.estimate,
                         labelled_by=sample.labelled_by,
+                        **sample.hashes,
                     )
                 )
                 empty_masks += sample.empty_mask
@@ -96,16 +119,12 @@ def finish_shard(
     skipped: list[Skipped],
 ) -> Shard:
     """Names a written tar, adds its index and receipt, and returns the shard's record."""
-    tar = _name_by_hash(written, slot, "tar")
-    with temporary_in(slot.scratch) as temporary:
-        temporary.write_bytes(Index(samples=entries).model_dump_json(exclude_none=True).encode())
-        index = _name_by_hash(temporary, slot, "json")
-
+    index = Index(samples=entries).model_dump_json(exclude_none=True).encode()
     labelled = Counter(entry.video for entry in entries if MASK in entry.members)
     videos = dict.fromkeys(entry.video for entry in entries if entry.video is not None)
     shard = Shard(
-        tar=tar,
-        index=index,
+        tar=_named_by_hash(slot, sha256_of(written), written.stat().st_size, "tar"),
+        index=_named_by_hash(slot, hashlib.sha256(index).hexdigest(), len(index), "json"),
         fingerprint=slot.fingerprint,
         samples=len(entries),
         labelled=labelled.total(),
@@ -115,15 +134,12 @@ def finish_shard(
         videos=[VideoPiece(name=video, labelled=labelled[video]) for video in videos],
         skipped=skipped,
     )
-    write_atomically(slot.receipt, shard.model_dump_json().encode(), slot.scratch)
+    Receipt(part=slot.folder.name, shard=shard).save(slot.scratch)
+    slot.folder.mkdir(exist_ok=True)
+    commit(written, slot.folder / shard.tar.name)
+    write_atomically(slot.folder / shard.index.name, index, slot.scratch)
     return shard
 
 
-def _name_by_hash(temporary: Path, slot: ShardSlot, extension: str) -> File:
-    sha256 = sha256_of(temporary)
-    file = File(
-        name=f"{slot.number:05d}-{sha256[:16]}.{extension}", size=temporary.stat().st_size, sha256=sha256
-    )
-    slot.folder.mkdir(exist_ok=True)
-    commit(temporary, slot.folder / file.name)
-    return file
+def _named_by_hash(slot: ShardSlot, sha256: str, size: int, extension: str) -> File:
+    return File(name=f"{slot.number:05d}-{sha256[:16]}.{extension}", size=size, sha256=sha256)

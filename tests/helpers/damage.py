@@ -46,6 +46,18 @@ def replace_file(folder, kind, data):
     return path
 
 
+def as_an_earlier_release(folder):
+    """Leaves the hashes of the pictures out of the first stills shard's index."""
+    index = index_of(folder)
+    for entry in index["samples"]:
+        del entry["picture"], entry["phash"]
+    replace_file(folder, "index", json.dumps(index).encode())
+
+
+def with_comment(jpeg, text):
+    return jpeg[:2] + b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text + jpeg[2:]
+
+
 def index_of(folder):
     return json.loads(next(folder.glob("stills/00000-*.json")).read_text())
 

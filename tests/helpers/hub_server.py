@@ -19,7 +19,7 @@ class Hub(Loopback):
     def __init__(self):
         super().__init__(_Handler)
         self.files, self.blobs = {".gitattributes": b"*.tar filter=lfs\n"}, {}
-        self.commits, self.uploads, self.downloads = [], [], []
+        self.commits, self.uploads, self.downloads, self.ranges = [], [], [], []
         self.attempts, self.refusal, self.ignores = 0, lambda nth: None, lambda path: False
 
     def describe(self, path):
@@ -110,6 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.headers["Range"]:
             return self.send(data)
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        self.server.ranges.append(int(last or len(data)) + 1 - int(first))
         return self.send(data[int(first) : int(last or len(data)) + 1], 206)
 
     def send(self, body, status=200, code=None):

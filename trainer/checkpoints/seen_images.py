@@ -1,11 +1,11 @@
-"""Records which images a network was trained on, by the start of each one's SHA-256."""
+"""Records which images a network was trained on, by the start of each hash of `image_hashes`."""
 
 import base64
 import heapq
 from collections.abc import Iterable
 
 _BYTES = 8
-_MOST = 1_000_000  # for each part, or 11 MB. The smallest hashes are an even sample of a larger part.
+_MOST = 2_000_000  # for each part, or 21 MB. The smallest hashes are an even sample of a larger part.
 
 
 def short_hash(sha256: str) -> bytes:

@@ -1,5 +1,6 @@
 """Compares a set that is to be scored with the data that a network was trained on."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -17,11 +18,16 @@ _BLANK = 2  # levels of standard deviation
 
 
 def truth_notes(shard_set: ShardSet) -> list[str]:
-    """Returns notes on parts that are partial or model-labelled, whatever is scored on them."""
+    """Returns notes on parts that are partial, a selection of a benchmark, or model-labelled."""
     notes = []
     for part in shard_set.parts:
         if part.origin.partial:
             notes.append(f"Note: {part.name} is partial, with {part.origin.partial}.")
+        whole = max((each.labelled or math.inf for each in part.origin.selections), default=0)
+        if part.origin.protocol and not part.origin.partial and part.labelled < whole:
+            notes.append(
+                f"Note: {part.name} is a selection of {part.origin.dataset}, not the whole benchmark."
+            )
         if share := part.model_labelled_share:
             notes.append(
                 f"Note: the truth of {part.name} is model-labelled: {share}. "
@@ -65,9 +71,13 @@ def _seen_scenes(shard_set: ShardSet, images: set[bytes]) -> Iterator[str]:
     named: set[str] = set()
     for shard in (shard for located in shard_set.located for shard in located.shards()) if images else ():
         for entry in shard.entries:
-            if short_hash(entry.content) in images and entry.video not in named:
+            if entry.video in named:
+                continue
+            if known := images & set(
+                map(short_hash, (shard.identity(entry), entry.content, entry.checksum_hash))
+            ):
                 if max(ImageStat.Stat(picture_of(shard, entry, IMAGE)).stddev) < _BLANK:
-                    images.remove(short_hash(entry.content))
+                    images -= known
                 else:
                     named.add(name := entry.video or shard.info(entry).source)
                     yield name

@@ -1,1 +1,1 @@
-"""Where a set's files lie: folders and URLs, with retries and a cache. Only this package uses the network."""
+"""Files in folders and at URLs, with retries, checks and a cache. It knows nothing of what they hold."""

@@ -14,10 +14,10 @@ from platformdirs import user_cache_path
 
 from pipeline.common.cli import DEFAULT_CACHE_GB
 from pipeline.common.files import acquire_lock
-from pipeline.shardset.errors import ShardSetError
-from pipeline.shardset.schema import File
+from pipeline.shardset.storage.errors import StorageError
+from pipeline.shardset.storage.stores import StoredFile
 
-# A file used this lately makes way for no other. Else a small cache would fetch a shard for each sample.
+# A file used this lately makes way for no other. Else a small cache would fetch a file for each read.
 IN_USE_SECONDS = 30
 _POLL_SECONDS = 0.01
 _OUR_NAMES = re.compile(r"[0-9a-f]{64}\.(shard|arriving)")
@@ -36,23 +36,25 @@ class Cache:
         where = Path(folder).expanduser().absolute() if folder else user_cache_path("flowshards")
         return cls(where, round(gigabytes * 10**9))
 
-    def open(self, file: File, fetch: Callable[[BinaryIO], None], *, insist: bool = False) -> BinaryIO | None:
+    def open(
+        self, file: StoredFile, fetch: Callable[[BinaryIO], None], *, insist: bool = False
+    ) -> BinaryIO | None:
         """Opens a file, after fetching it if need be. None if only files in use could make room.
 
         A stream stays readable when its file is evicted.
         """
         if insist and file.size > self.size:
-            raise ShardSetError(
-                f"The shard {file.name} takes {file.size / 10**9:.3g} GB, more than the whole cache, and its "
+            raise StorageError(
+                f"The file {file.name} takes {file.size / 10**9:.3g} GB, more than the whole cache, and its "
                 "server does not send parts of files. Raise --cache-size."
             )
         if stream := self._held(file):
             return stream
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the set may be behind a password
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files may be behind a password
         with self._lock(file.sha256[:2]):
             return self._held(file) or self._admit(file, fetch, insist)
 
-    def keep(self, file: File) -> bool:
+    def keep(self, file: StoredFile) -> bool:
         """Marks a file as in use, if it is here."""
         try:
             os.utime(self._path(file))
@@ -62,17 +64,17 @@ class Cache:
             pass
         return True
 
-    def drop(self, file: File) -> None:
+    def drop(self, file: StoredFile) -> None:
         """Evicts a file."""
         _evict(self._path(file))
 
-    def _held(self, file: File) -> BinaryIO | None:
+    def _held(self, file: StoredFile) -> BinaryIO | None:
         with suppress(FileNotFoundError):
             if self.keep(file):
                 return self._path(file).open("rb")
         return None
 
-    def _admit(self, file: File, fetch: Callable[[BinaryIO], None], insist: bool) -> BinaryIO | None:
+    def _admit(self, file: StoredFile, fetch: Callable[[BinaryIO], None], insist: bool) -> BinaryIO | None:
         arriving = self._path(file).with_suffix(".arriving")
         while not (stream := self._reserve(arriving, file.size, insist)):
             if not insist:
@@ -121,7 +123,7 @@ class Cache:
             _evict(self.folder / name)
         return True
 
-    def _path(self, file: File) -> Path:
+    def _path(self, file: StoredFile) -> Path:
         return self.folder / f"{file.sha256}.shard"
 
     def _lock(self, name: str) -> AbstractContextManager[object]:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from pipeline.common.errors import first_line, some_of
-from pipeline.shardset.errors import MissingFile, ShardSetError
-from pipeline.shardset.schema import File
 from pipeline.shardset.storage import remote
 from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.storage.errors import MissingFile, StorageError
+from pipeline.shardset.storage.stores import StoredFile
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
@@ -26,7 +26,7 @@ def is_hub_repository(url: str) -> bool:
     return url.startswith("hf://") and not url.startswith("hf://buckets/")
 
 
-def commits_of(files: Mapping[str, File]) -> Iterator[list[str]]:
+def commits_of(files: Mapping[str, StoredFile]) -> Iterator[list[str]]:
     """Groups files' names into commits, in order."""
     names: list[str] = []
     size = 0
@@ -45,19 +45,20 @@ class HubStore(remote.RemoteStore):
 
     def __init__(self, url: str, cache: Cache | None) -> None:
         super().__init__(url, cache)
-        # Of the large files that `names` saw. The parts' stores share this dict.
+        # Of the large files that `names` saw. Its subfolders' stores share this dict.
         self._hashes: dict[str, str] = {}
 
     def names(self) -> list[str]:
         try:
             return self._patiently("", self._list, remote.PAUSES)
         except MissingFile:
-            raise ShardSetError(
+            raise StorageError(
                 f"There is no repository or branch to hold {self}, or it is private. Create it first, "
-                "and log in with `hf auth login`. A dataset's address is hf://datasets/OWNER/NAME."
+                "and log in with `hf auth login`. "
+                "A dataset's address is hf://datasets/OWNER/NAME, and a model's hf://OWNER/NAME."
             ) from None
 
-    def holds(self, file: File) -> bool:
+    def holds(self, file: StoredFile) -> bool:
         """Whether the store has this file, whole. The hub knows a large file's hash with no download."""
         known = self._hashes.get(self._prefix + file.name)
         return known == file.sha256 if known else super().holds(file)
@@ -65,7 +66,7 @@ class HubStore(remote.RemoteStore):
     def commit(self, files: Mapping[str, Path | bytes], message: str) -> None:
         """Stores these files under their names, in one commit."""
         if refusal := self._patiently("", partial(self._commit, files, message), remote.PAUSES):
-            raise ShardSetError(f"Cannot commit to {self}: {refusal}")
+            raise StorageError(f"Cannot commit to {self}: {refusal}")
 
     def _list(self) -> list[str]:
         system, root = fsspec.url_to_fs(self._url)

@@ -1,9 +1,9 @@
-"""A set or a file behind a URL: transient errors are retried, cut transfers resume, and shards are cached."""
+"""Files behind a URL: transient errors are retried, cut transfers resume, and files are cached."""
 
 import copy
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,9 @@ from typing import BinaryIO, Self, TypeVar
 
 from pipeline.common import urls
 from pipeline.common.files import commit
-from pipeline.shardset.errors import MissingFile, ShardSetError, damaged, missing
-from pipeline.shardset.schema import LISTING, File
 from pipeline.shardset.storage.cache import Cache
-from pipeline.shardset.storage.stores import Store, how_it_differs
+from pipeline.shardset.storage.errors import MissingFile, StorageError
+from pipeline.shardset.storage.stores import Store, StoredFile, how_it_differs
 from pipeline.shardset.storage.transports import Body, Fsspec, Http
 
 PAUSES = (0.1, 0.4, 1, 2, 4, 8, 15)  # seconds between attempts that bring no new byte
@@ -40,7 +39,7 @@ class RemoteStore(Store):
         try:
             self._transport = Http(url) if url.lower().startswith(("http://", "https://")) else Fsspec(url)
         except ValueError:
-            raise ShardSetError(f"{self} is not a valid URL. Check it.") from None
+            raise StorageError(f"{self} is not a valid URL. Check it.") from None
 
     def __str__(self) -> str:
         return f"{urls.shown(self._url)}/{self._prefix}".rstrip("/")
@@ -54,8 +53,10 @@ class RemoteStore(Store):
     def name(self) -> str:
         return str(self).rpartition("/")[2]
 
-    def chunks(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
-        patience = PAUSES[:_FIRST_CONTACT] if name == LISTING else PAUSES
+    def chunks(self, name: str) -> Iterator[bytes]:
+        return self._range(name, 0, None, PAUSES[:_FIRST_CONTACT])
+
+    def _range(self, name: str, start: int, stop: int | None, patience: tuple[float, ...]) -> Iterator[bytes]:
         pauses = list(patience)
         while True:
             with self._attempt(name, pauses):
@@ -65,29 +66,29 @@ class RemoteStore(Store):
                     yield chunk
                 return
 
-    def read(self, file: File, offset: int, length: int) -> bytes:
-        """Reads from the cache, or while that is full of shards in use, just these bytes from the server."""
+    def read(self, file: StoredFile, offset: int, length: int) -> bytes:
+        """Reads from the cache, or while that is full of files in use, just these bytes from the server."""
         stream = self._cached(file)
         if not stream and self.cache and length < file.size and not self._has_ranges(file):
             stream = self._cached(file, insist=True)
         if not stream:
-            return b"".join(self.chunks(file.name, offset, offset + length)) if length else b""
+            return b"".join(self._range(file.name, offset, offset + length, PAUSES)) if length else b""
         with stream:
             stream.seek(offset)
             return stream.read(length)
 
-    def prefetch(self, file: File) -> None:
+    def prefetch(self, file: StoredFile) -> None:
         """Downloads a file into the cache, if there is room."""
         if stream := self._cached(file):
             stream.close()
 
-    def forget(self, file: File) -> bool:
+    def forget(self, file: StoredFile) -> bool:
         if self.cache:
             self.cache.drop(file)
         return True
 
     @contextmanager
-    def whole(self, file: File) -> Iterator[Path]:
+    def whole(self, file: StoredFile) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="flowshards-") as folder:
             with Path(folder, file.name).open("wb") as stream:
                 self._download(file, stream)
@@ -97,7 +98,7 @@ class RemoteStore(Store):
         with self._as_target() as transport:
             return self._patiently("", transport.names, PAUSES[:_FIRST_CONTACT])
 
-    def receiving(self) -> AbstractContextManager[None]:
+    def receiving(self, names: Sequence[str]) -> AbstractContextManager[None]:
         return nullcontext()
 
     def put(self, name: str, file: Path) -> None:
@@ -107,30 +108,30 @@ class RemoteStore(Store):
     @contextmanager
     def _as_target(self) -> Iterator[Fsspec]:
         if isinstance(self._transport, Http):
-            raise ShardSetError(
+            raise StorageError(
                 f"{self} is plain HTTP, which can only be read. Copy to the folder that its server serves."
             )
         try:
             yield self._transport
         except MissingFile:
-            raise ShardSetError(f"There is no bucket or folder to hold {self}. Create it first.") from None
+            raise StorageError(f"There is no bucket or folder to hold {self}. Create it first.") from None
 
-    def _cached(self, file: File, *, insist: bool = False) -> BinaryIO | None:
+    def _cached(self, file: StoredFile, *, insist: bool = False) -> BinaryIO | None:
         return self.cache.open(file, partial(self._download, file), insist=insist) if self.cache else None
 
-    def _download(self, file: File, target: BinaryIO) -> None:
+    def _download(self, file: StoredFile, target: BinaryIO) -> None:
         def written() -> Iterator[bytes]:
             target.seek(0)
-            for chunk in self.chunks(file.name):
+            for chunk in self._range(file.name, 0, None, PAUSES):
                 yield chunk  # first, since an endless body must not reach the disk
                 target.write(chunk)
 
         for _ in range(_DOWNLOADS):
             if not (how := how_it_differs(written(), file)):
                 return
-        raise damaged(f"{self}/{file.name}", str(how))
+        raise self._damaged(file.name, str(how))
 
-    def _has_ranges(self, file: File) -> bool:
+    def _has_ranges(self, file: StoredFile) -> bool:
         if self._sends_ranges is None:
             ask = partial(self._transport.sends_ranges, self._prefix + file.name)
             self._sends_ranges = self._patiently(file.name, ask, PAUSES)
@@ -148,7 +149,7 @@ class RemoteStore(Store):
             with _retried(self._url, f"transfer {self}/{name}", pauses):
                 yield
         except FileNotFoundError:
-            raise missing(f"{self}/{name}") from None
+            raise self._missing(name) from None
 
 
 def download_file(url: str, file: Path, on_progress: Callable[[int, int | None], object]) -> None:
@@ -191,7 +192,7 @@ def _resumed(url: str, at: int, version: str) -> Iterator[tuple[Body, int, bytes
                     raise ConnectionError(f"the server sent {at:,} of {body.size:,} bytes")
                 return
     except FileNotFoundError as error:
-        raise ShardSetError(f"Cannot {action}: {error}. Check the address.") from None
+        raise StorageError(f"Cannot {action}: {error}. Check the address.") from None
 
 
 @contextmanager
@@ -206,7 +207,7 @@ def _retried(url: str, action: str, pauses: list[float]) -> Iterator[None]:
         if remedy or not pauses:
             cause = urls.scrubbed(_gist(error), url)
             remedy = remedy or "Check the address and the network, then run the command again."
-            raise ShardSetError(f"Cannot {action}: {cause}. {remedy}") from None
+            raise StorageError(f"Cannot {action}: {cause}. {remedy}") from None
         time.sleep(pauses.pop(0))
 
 

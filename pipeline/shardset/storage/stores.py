@@ -1,21 +1,37 @@
-"""Where a set's files lie. Everything above this module treats a folder and a URL alike."""
+"""Where files lie. Everything above this module treats a folder and a URL alike."""
 
+import copy
 import hashlib
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
-from pipeline.common.files import SCRATCH, commit, locked, temporary_in
-from pipeline.shardset.errors import ShardSetError, damaged, missing
-from pipeline.shardset.schema import File
+from pipeline.common.files import SCRATCH, commit, is_system_file, temporary_in
+from pipeline.common.outputs import claim_folder
+from pipeline.shardset.storage.errors import MissingFile, StorageError
+
+
+class StoredFile(Protocol):
+    """What a file must hold."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def sha256(self) -> str: ...
 
 
 class Store(ABC):
-    """A set's folder, or a part's. As text, it is an address that is safe to show."""
+    """A folder of files. As text, it is an address that is safe to show."""
+
+    complaint = "The file {path} {fault}. Copy it again."  # of one that is missing or damaged
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
@@ -26,48 +42,60 @@ class Store(ABC):
 
     @abstractmethod
     def chunks(self, name: str) -> Iterator[bytes]:
-        """Streams a file's bytes."""
+        """Streams a file's bytes, unchecked."""
 
     @abstractmethod
-    def read(self, file: File, offset: int, length: int) -> bytes:
+    def read(self, file: StoredFile, offset: int, length: int) -> bytes:
         """Returns a range of a file. The caller knows its checksum, and checks it."""
 
     @abstractmethod
-    def whole(self, file: File) -> AbstractContextManager[Path]:
+    def whole(self, file: StoredFile) -> AbstractContextManager[Path]:
         """Yields the file on the local disk under its own name, checked, and never from a cache."""
 
     @abstractmethod
     def names(self) -> Iterable[str]:
-        """Lists the relative path of every file."""
+        """Lists the relative path of every file, and of every link to a folder."""
 
     @abstractmethod
-    def receiving(self) -> AbstractContextManager[None]:
-        """Prepares for calls of `put`, and cleans up after them."""
+    def receiving(self, names: Sequence[str]) -> AbstractContextManager[None]:
+        """Prepares for calls of `put` with these names, and cleans up after them."""
 
     @abstractmethod
     def put(self, name: str, file: Path) -> None:
         """Stores a local file under this name."""
 
-    def forget(self, file: File) -> bool:
+    def forget(self, file: StoredFile) -> bool:
         """Drops any cached copy, and says whether reading the file again may give other bytes."""
         return False
 
-    def read_at_most(self, name: str, most: int) -> bytes:
-        """Returns a whole file, or refuses one over this many bytes."""
+    def head(self, name: str, length: int) -> bytes:
+        """Returns a file's first bytes."""
         data = bytearray()
         for chunk in self.chunks(name):
-            data += chunk
-            if len(data) > most:
-                raise ShardSetError(f"{self}/{name} is over the limit of {most:,} bytes. Check the address.")
+            data += chunk[: length - len(data)]
+            if len(data) == length:
+                break
         return bytes(data)
 
-    def holds(self, file: File) -> bool:
+    def read_at_most(self, name: str, most: int) -> bytes:
+        """Returns a whole file, or refuses one over this many bytes."""
+        if len(data := self.head(name, most + 1)) > most:
+            raise StorageError(f"{self}/{name} is over the limit of {most:,} bytes. Check the address.")
+        return data
+
+    def holds(self, file: StoredFile) -> bool:
         """Whether the store has this file, whole."""
         try:
             with self.whole(file):
                 return True
-        except ShardSetError:
+        except StorageError:
             return False
+
+    def _missing(self, name: str) -> MissingFile:
+        return MissingFile(self.complaint.format(path=f"{self}/{name}", fault="is missing"))
+
+    def _damaged(self, name: str, how: str) -> StorageError:
+        return StorageError(self.complaint.format(path=f"{self}/{name}", fault=f"is damaged: {how}"))
 
 
 class LocalStore(Store):
@@ -80,7 +108,9 @@ class LocalStore(Store):
         return str(self.path)
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(self.path / name)
+        inside = copy.copy(self)
+        inside.path /= name
+        return inside
 
     @property
     def name(self) -> str:
@@ -93,35 +123,36 @@ class LocalStore(Store):
             with (self.path / name).open("rb") as stream:
                 yield from iter(lambda: stream.read(2**20), b"")
 
-    def read(self, file: File, offset: int, length: int) -> bytes:
+    def read(self, file: StoredFile, offset: int, length: int) -> bytes:
         with self._explained(file.name), (self.path / file.name).open("rb") as stream:
             stream.seek(offset)
             return stream.read(length)
 
-    def check_size(self, file: File) -> None:
+    def check_size(self, file: StoredFile) -> None:
         """Refuses a file that is absent or of the wrong size."""
         with self._explained(file.name):
             size = (self.path / file.name).stat().st_size
         if size != file.size:
-            raise damaged(f"{self}/{file.name}", f"it has {size:,} bytes, not {file.size:,}")
+            raise self._damaged(file.name, f"it has {size:,} bytes, not {file.size:,}")
 
     @contextmanager
-    def whole(self, file: File) -> Iterator[Path]:
+    def whole(self, file: StoredFile) -> Iterator[Path]:
         self.check_size(file)
         if how := how_it_differs(self.chunks(file.name), file):
-            raise damaged(f"{self}/{file.name}", how)
+            raise self._damaged(file.name, how)
         yield self.path / file.name
 
     def names(self) -> Iterator[str]:
-        for folder, _, names in os.walk(self.path):
+        for folder, folders, names in os.walk(self.path):
+            folders[:] = [name for name in folders if not is_system_file(name)]
+            names += [name for name in folders if Path(folder, name).is_symlink()]
             yield from (Path(folder, name).relative_to(self.path).as_posix() for name in names)
 
     @contextmanager
-    def receiving(self) -> Iterator[None]:
-        with locked(self.path):
-            (self.path / SCRATCH).mkdir(exist_ok=True)
+    def receiving(self, names: Sequence[str]) -> Iterator[None]:
+        with claim_folder(self.path, marks=[name.partition("/")[0] for name in names]) as folder:
+            folder.scratch.mkdir(exist_ok=True)
             yield
-            shutil.rmtree(self.path / SCRATCH)
 
     def put(self, name: str, file: Path) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
@@ -134,16 +165,14 @@ class LocalStore(Store):
         try:
             yield
         except (FileNotFoundError, NotADirectoryError):
-            raise missing(f"{self}/{name}") from None
+            raise self._missing(name) from None
         except OSError as error:
             suspect = "permissions" if isinstance(error, PermissionError) else "disk"
-            raise ShardSetError(
-                f"Cannot read {self}/{name}: {error.strerror}. Check its {suspect}."
-            ) from None
+            raise StorageError(f"Cannot read {self}/{name}: {error.strerror}. Check its {suspect}.") from None
 
 
-def how_it_differs(chunks: Iterable[bytes], file: File) -> str | None:
-    """Says how these bytes differ from the file that the listing describes, or returns None."""
+def how_it_differs(chunks: Iterable[bytes], file: StoredFile) -> str | None:
+    """Says how these bytes differ from the file that is described, or returns None."""
     digest, size = hashlib.sha256(), 0
     for chunk in chunks:
         digest.update(chunk)

@@ -96,8 +96,10 @@ class Fsspec:
     def chunks(self, name: str, start: int, stop: int | None) -> Iterator[bytes]:
         system, path = self._locate(name)
         stop = system.size(path) if stop is None else stop
+        # The hub's file system has no ranged read of its own, and its files read 5 MiB ahead.
+        exactly = {"cache_type": "none"} if self._url.startswith("hf://") else {}
         for at in range(start, stop, self._BLOCK):
-            yield system.cat_file(path, start=at, end=min(at + self._BLOCK, stop))
+            yield system.cat_file(path, start=at, end=min(at + self._BLOCK, stop), **exactly)
 
     def sends_ranges(self, name: str) -> bool:
         return True

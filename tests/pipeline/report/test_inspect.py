@@ -45,7 +45,8 @@ def test_inspect_says_what_a_set_is_from_its_listing_alone(site):
         "given depth maps",
         "seed 0",
     ]
-    pipeline("inspect", site.url).succeeded(identity, *facts)
+    text = pipeline("inspect", site.url).succeeded(identity, *facts).text
+    assert all(row in map(str.split, text.splitlines()) for row in (["long", "7", "7"], ["short", "3", "3"]))
     assert [name for name, _ in site.requests] == ["shardset.json"]
 
 

@@ -74,6 +74,18 @@ def test_each_refusal_has_its_remedy_and_leaves_no_listing(mixed, sets, hub, cop
     assert "shardset.json" not in hub.files
 
 
+@pytest.mark.slow
+def test_a_member_costs_its_own_bytes(mixed, hub, tmp_path):
+    hub.files |= {name: (mixed / name).read_bytes() for name in hashes_under(mixed)}
+    script = (
+        "from pipeline.shardset.reader import ShardSet\n"
+        f"shard = next(ShardSet('{URL}').located[1].shards())\n"
+        "print(len(shard.read(shard.entries[0], 'flow.jpg')))"
+    )
+    length = subprocess.check_output([sys.executable, "-c", script], env=hub_environment(hub.url, tmp_path))
+    assert hub.ranges[-1] == int(length)
+
+
 @pytest.mark.parametrize(
     ("sizes", "commits"), [([1] * 250, [100, 100, 50]), ([2 * COMMIT_BYTES, 1, 1, COMMIT_BYTES], [1, 2, 1])]
 )

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -10,7 +9,17 @@ import pytest
 
 from commands import build_stills, build_videos, evaluate, fit, pipeline
 from damage import DAMAGE, repack
-from datasets_on_disk import HEIGHT, WIDTH, hashes_under, listing_of, samples_of, save, write_videos
+from datasets_on_disk import (
+    HEIGHT,
+    WIDTH,
+    edit_listing,
+    hashes_under,
+    listing_of,
+    samples_of,
+    save,
+    truncate,
+    write_videos,
+)
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.repack import _header
 
@@ -56,7 +65,7 @@ def test_a_share_and_its_rest_hold_every_byte_once_and_split_no_video(mixed):
 def test_one_side_trains_and_the_other_scores(sets):
     select(sets / "videos", "--count", 1, "--rest", "rest").succeeded()
     fit("rest").succeeded()
-    evaluate("--checkpoint", "run", "--shards", "out").succeeded("J&F", "selected from 10")
+    assert "partial" not in evaluate("--checkpoint", "run", "--shards", "out").succeeded("J&F").text
     evaluate("--checkpoint", "run", "--shards", sets / "videos").refused("trained on")
 
 
@@ -115,11 +124,25 @@ def test_a_url_gives_the_same_set_and_the_card_names_no_address(site):
     select(site.url.replace("://", "://me:secret@") + "?sig=secret", "--count", 6).succeeded()
     select(site.folder, "--count", 6, out="local").succeeded()
     assert hashes_under("out") == hashes_under("local")
-    select("out", "--match", "*", out="twice").succeeded()
+    assert "partial" not in select("out", "--match", "*", out="twice").succeeded().text
     card = Path("twice/README.md").read_text()
     assert f"Selected from: videos + stills (identity {ShardSet(site.folder).identity}): count 6" in card
     assert f"(identity {ShardSet('out').identity}): match \\*" in card
     assert "selections" not in listing_of(site.folder)["parts"][0]["origin"]
+
+
+def test_a_selection_of_a_benchmark_is_noted_once_and_a_short_dataset_stays_partial(mixed, run):
+    def as_published(listing):
+        listing["parts"][0]["origin"].update(protocol="davis", partial="4 labelled samples selected from 9")
+        listing["parts"][1]["origin"].update(partial="5 labelled samples selected from 12 of 20 stills")
+
+    edit_listing(mixed, as_published)
+    select(mixed, "--fraction", 0.5).succeeded()
+    select("out", "--fraction", 0.5, out="twice").succeeded()
+    assert [part.origin.partial for part in ShardSet("twice").parts] == [None, "12 of 20 stills"]
+    select("twice", "--match", "videos/*", out="videos").succeeded()
+    scored = evaluate("--checkpoint", run, "--shards", "videos", "--allow-overlap").succeeded()
+    assert scored.text.count("a selection of") == 1 and "partial" not in scored.text
 
 
 def test_a_released_set_can_be_selected_from():
@@ -135,6 +158,8 @@ def test_a_released_set_can_be_selected_from():
         (["--fraction", 0], "above 0"),
         (["--fraction", "nan"], "between 0 and 1"),
         (["--min-separation", 2], "between 0 and 1"),
+        (["--count", 1, "--group", "("], "not a regular expression"),
+        (["--count", 1, "--group", "cam[0-9]"], "No name matches --group"),
         (["--count", 15], "more than the 14"),
         (["--match", "long", "--match", "/photos/*"], "'/photos/*'. Names look like 'long'"),
         (["--fraction", 1, "--rest", "rest"], "--rest would be empty"),
@@ -147,10 +172,10 @@ def test_a_mistake_is_refused_and_leaves_nothing(sets, options, phrase):
     assert not list(Path().iterdir())
 
 
-def test_it_replaces_no_other_set(mixed):
+def test_it_replaces_no_other_set(mixed, stills):
     select(mixed, "--count", 4).succeeded()
-    shutil.copytree(mixed / "stills", "stopped/stills")
-    Path("stopped/.unfinished").mkdir()
+    truncate(stills / "images/003.jpg")
+    build_stills(stills, out="stopped").refused("003.jpg")
     before = hashes_under(".")
     select(mixed, "--count", 4, out=mixed).refused("the set to select from")
     select(mixed, "--count", 4, out=mixed / "few").refused("inside the set")

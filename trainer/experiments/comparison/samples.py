@@ -1,4 +1,4 @@
-"""Chooses samples by their images' content, so that sets of the same frames give the same ones."""
+"""Chooses samples by their images' identity, so that sets of the same frames give the same ones."""
 
 import hashlib
 import heapq
@@ -14,11 +14,8 @@ class SceneSample(NamedTuple):
     """A labelled sample, and the scene that it shows."""
 
     stored: SampleRef
-    scene: str  # its video's fingerprint, or a still's own
-
-    @property
-    def content(self) -> str:
-        return self.stored.entry.content
+    scene: str  # its video's fingerprint, or a still's own identity
+    content: str  # its image's identity
 
 
 def choose(shard_set: ShardSet, count: int, seed: int) -> list[SceneSample]:
@@ -49,8 +46,9 @@ def _labelled(shard_set: ShardSet) -> Iterator[SceneSample]:
         videos = {video.name: video.fingerprint for video in located.part.videos}
         for shard in located.shards():
             for entry in shard.labelled:
+                identity = shard.identity(entry)
                 yield SceneSample(
-                    SampleRef(shard, entry), videos[entry.video] if entry.video else entry.content
+                    SampleRef(shard, entry), videos[entry.video] if entry.video else identity, identity
                 )
 
 
