@@ -74,7 +74,7 @@ def test_it_works_beside_a_users_own_pipeline_and_trainer(stills, sets):
         ["fit", "--shards", "set", "--weights", "URL"],
         ["fit", "--shard=URL"],
         ["fit", "URL"],
-        ["evaluate", "--checkpoint", "URL"],
+        ["evaluate", "--truth", "URL"],
     ],
     ids=" ".join,
 )

@@ -14,7 +14,7 @@ _TRAINER = [module.main for module in (fit, evaluate, predict, export, ablate, c
 def main() -> None:
     """Makes (image, flow, mask) shard sets, and trains video segmentation networks on them.
 
-    A SET is a folder or a URL.
+    A SET is a folder or a URL. A RUN is a folder that fit wrote, or the folder or URL of a published model.
     """
 
 

@@ -11,6 +11,7 @@ from pipeline.common.console import printable
 from pipeline.common.outputs import claim_folder
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
+from trainer.checkpoints.options import checkpoint_option
 
 
 @click.command("compare", context_settings=cli.SETTINGS)
@@ -21,7 +22,7 @@ from pipeline.shardset.storage.cache import Cache
 @option("--backbone", metavar="NAME", show_default="mit-b2", help="The pretrained encoder, as for fit.")
 @option("--backbone-weights", type=cli.path, metavar="FILE|DIR", help="In place of the hub's weights.")
 @option("--size", type=IntRange(64, 4096), show_default="224", help="Side of the encoder's input.")
-@option("--checkpoint", type=cli.path, metavar="RUN|FILE.pth", help="Use a trained network's encoders.")
+@checkpoint_option(help="Use a trained network's encoders.")
 @cli.cache_options
 @cli.hardware_options
 def main(**options: Any) -> None:

@@ -9,12 +9,14 @@ from pipeline.common import cli
 from pipeline.common.console import printable
 from pipeline.common.errors import UserError
 from pipeline.common.outputs import claim_file
+from trainer.checkpoints.options import checkpoint_option
 
 
 @click.command("onnx", context_settings=cli.SETTINGS)
-@option("--checkpoint", type=cli.path, required=True, metavar="RUN|FILE.pth")
+@checkpoint_option(required=True)
 @option("--out", type=cli.path, required=True, metavar="FILE.onnx", help="A new file.")
-def main(checkpoint: Path, out: Path) -> None:
+@cli.cache_options
+def main(checkpoint: Path, out: Path, **_: object) -> None:
     """Writes a network as ONNX, and checks the file against PyTorch.
 
     Its inputs `image` and `flow` are float32 [batch, frames, 3, size, size] in 0..1. Its output is the

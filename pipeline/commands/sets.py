@@ -1,4 +1,4 @@
-"""The commands that work on a complete set."""
+"""The commands that work on a complete set; `copy` and `inspect` take a model too."""
 
 import re
 from pathlib import Path
@@ -15,19 +15,37 @@ from pipeline.common.outputs import claim_file
 from pipeline.report.card import dataset_card
 from pipeline.report.export import export_set
 from pipeline.report.facts import facts_of, videos_of
+from pipeline.report.model_card import model_card, model_facts, usage
 from pipeline.shardset.errors import REMEDY
 from pipeline.shardset.mix import estimator_notes
+from pipeline.shardset.models import is_model
 from pipeline.shardset.publish import copy_set
+from pipeline.shardset.publish_model import copy_model, open_model
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.scenes import has_separation
 from pipeline.shardset.schema import LISTING, Selection
 from pipeline.shardset.select import select_set
 from pipeline.shardset.storage.addresses import open_store
 from pipeline.shardset.storage.cache import Cache
+from pipeline.shardset.storage.errors import StorageError
 from pipeline.shardset.storage.stores import LocalStore
 from pipeline.shardset.verify import unlisted_tars, verify_shards
 
 _set_argument = argument("location", metavar="SET")
+_set_or_model_argument = argument("location", metavar="SET|RUN")
+
+
+def _set_unless_model(location: str, cache: Cache | None = None) -> ShardSet | None:
+    try:
+        return ShardSet(location, cache)
+    except StorageError:  # a bucket that may not be listed answers 403 for the listing that a model lacks
+        if is_model(location):
+            return None
+        raise
+
+
+def _print_facts(title: str, facts: dict[str, str]) -> None:
+    print(f"\n{one_line(title)}\n{indent(table(facts.items()), '  ')}")
 
 
 def _up_to_one(text: str) -> float:
@@ -86,15 +104,21 @@ def select(
 
 
 @click.command()
-@_set_argument
+@_set_or_model_argument
 @argument("destination", metavar="DIR|URL")
 def copy(location: str, destination: str) -> None:
-    """Publishes a set to a store, or fetches one.
+    """Publishes a set or a model to a store, or fetches one.
 
-    Give the copy's own address, such as s3://bucket/duts. Each file is checked. Run again, it sends only what
-    is missing or damaged.
+    Give the copy's own address, such as s3://bucket/duts. Of a run it sends the weights and a card. Each file
+    is checked. Run again, it sends only what is missing or damaged.
     """
-    source, target = ShardSet(location), open_store(destination)
+    source, target = _set_unless_model(location), open_store(destination)
+    if not source:
+        address = None if isinstance(target, LocalStore) or "::" in destination else str(target)
+        with open_model(location) as model, progress_bar(model.listing.weights.size, "B") as bar:
+            copy_model(model, target, model_card(model.listing, address), bar.update)
+        print(f"{target} is complete. Its weights have the SHA-256 {model.listing.weights.sha256}.")
+        return
     with progress_bar(sum(part.size for part in source.parts), "B") as bar:
         sent = copy_set(source, target, dataset_card, bar.update)
     files = sum(len(part.files) for part in source.parts)
@@ -122,18 +146,25 @@ def verify(location: str) -> None:
 
 
 @click.command()
-@_set_argument
-@option("--html", type=cli.path, metavar="FILE", help="Write a page of samples and charts too.")
+@_set_or_model_argument
+@option("--html", type=cli.path, metavar="FILE", help="Write a page of a set's samples and charts too.")
 @cli.cache_options
 def inspect(location: str, html: Path | None, cache_dir: Path | None, cache_size: float) -> None:
-    """Shows what a set is and how it was made."""
+    """Shows what a set or a model is, and how it was made."""
     from pipeline.report.gallery import gallery
     from pipeline.report.survey import surveyed_shards
 
-    shard_set = ShardSet(location, Cache.of(cache_dir, cache_size))
+    if not (shard_set := _set_unless_model(location, Cache.of(cache_dir, cache_size))):
+        if html:
+            raise click.UsageError("--html shows a set. For a model's errors, use `evaluate --html`.")
+        with open_model(location) as model:
+            print(usage(model.listing, str(open_store(location))))
+            for section in model_facts(model.listing):
+                _print_facts(*section)
+        return
     print(f"{shard_set}: format {shard_set.listing.format}, identity {shard_set.identity}")
     for part in shard_set.parts:
-        print(f"\n{part.name}\n{indent(table(facts_of(part, shard_set.listing).items()), '  ')}")
+        _print_facts(part.name, facts_of(part, shard_set.listing))
         if part.videos:
             print(f"\n{indent(table(videos_of(part), ['Video', 'Frames', 'Labelled']), '  ')}")
     for line in estimator_notes(shard_set.parts):

@@ -93,7 +93,11 @@ def group_of(*options: Decorator) -> Decorator:
 
 cache_options = group_of(
     option(
-        "--cache-dir", type=path, metavar="DIR", show_default="your cache folder", help="For sets at a URL."
+        "--cache-dir",
+        type=path,
+        metavar="DIR",
+        show_default="your cache folder",
+        help="For files from URLs.",
     ),
     option("--cache-size", type=positive, default=DEFAULT_CACHE_GB, metavar="GB"),
 )

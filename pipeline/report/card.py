@@ -47,7 +47,7 @@ image, flow, mask = (rows[0][name] for name in ("image.jpg", "flow.jpg", "mask.p
 ```
 
 Stock readers ignore the parts' weights, and do not notice damage. `shardset.json` lists every file with its
-SHA-256, and flowshards' `python -m pipeline verify .` checks them all.
+SHA-256, and `flowshards verify .` checks them all.
 """
 
 
@@ -56,11 +56,11 @@ def dataset_card(listing: Listing) -> str:
     return "\n".join(
         [
             card_header(listing),
-            f"# {' + '.join(_text(part.name) for part in listing.parts)}\n",
+            f"# {' + '.join(as_text(part.name) for part in listing.parts)}\n",
             f"(Image, flow, mask) triplets as WebDataset shards: flowshards format {listing.format}.",
-            "This page is generated, and is written again whenever the set changes.\n",
+            "This page is generated. Once it is edited, the set cannot change until the page is moved.\n",
             *(_describe(part, listing) for part in listing.parts),
-            *(f"{_text(line)}\n" for line in estimator_notes(listing.parts)),
+            *(f"{as_text(line)}\n" for line in estimator_notes(listing.parts)),
             "## Samples\n",
             _MEMBERS,
             "## Loading\n",
@@ -70,10 +70,14 @@ def dataset_card(listing: Listing) -> str:
 
 
 def _describe(part: Part, listing: Listing) -> str:
-    lines = "".join(f"- {label}: {_text(value)}\n" for label, value in facts_of(part, listing).items())
-    return f"## {_text(part.name)}\n\n{lines}"
+    return f"## {as_text(part.name)}\n\n{as_list(facts_of(part, listing))}"
 
 
-def _text(words: str) -> str:
+def as_list(facts: dict[str, str]) -> str:
+    """Returns facts as a Markdown list."""
+    return "".join(f"- {label}: {as_text(value)}\n" for label, value in facts.items())
+
+
+def as_text(words: str) -> str:
     """Keeps a user's words on one line, and from being read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>&|~#])", r"\\\1", one_line(words))

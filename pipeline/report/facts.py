@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from pipeline.shardset.schema import Listing, Part
+from pipeline.shardset.schema import Listing, Origin, Part
 
 
 def facts_of(part: Part, listing: Listing) -> dict[str, str]:
@@ -14,12 +14,11 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Contents": part.contents,
         "Shards": f"{len(part.shards):,}, of {part.size / 10**6:,.1f} MB in all",
         "Share of training samples": f"{part.weight / sum(each.weight for each in listing.parts):.0%}",
-        "Dataset": _unwrapped(origin.credit) or origin.dataset,
+        **credit_and_terms(origin),
         "Selected from": "; then from ".join(map(str, origin.selections)),
         "Images and masks from": "; then from ".join(map(str, origin.reflows)),
         "Model-labelled": part.model_labelled_share,
         "Split": origin.split,
-        "Terms": _unwrapped(origin.terms) or "Not stated; those of the source images and masks apply",
         "Protocol": origin.protocol,
         "Motion": str(origin.estimator),
         "Hash of the model": origin.estimator.sha256,
@@ -28,6 +27,15 @@ def facts_of(part: Part, listing: Listing) -> dict[str, str]:
         "Samples left out": f"{len(part.skipped):,}" if part.skipped else None,
     }
     return {label: value for label, value in facts.items() if value}
+
+
+def credit_and_terms(origin: Origin) -> dict[str, str]:
+    """Returns the facts that every card of a dataset, or of a model trained on it, must carry."""
+    return {
+        "Dataset": origin.dataset,
+        "Credit": _unwrapped(origin.credit),
+        "Terms": _unwrapped(origin.terms) or "Not stated; those of the source images and masks apply",
+    }
 
 
 def videos_of(part: Part) -> list[tuple[str, str, str]]:

@@ -12,7 +12,7 @@ from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.output import claim, kept_in
 from pipeline.shardset.privacy import outgoing, refuse_metadata
 from pipeline.shardset.reader import LocatedPart, ShardSet
-from pipeline.shardset.schema import FORMAT, Estimator, Listing, Part
+from pipeline.shardset.schema import FORMAT, Listing, Part
 from pipeline.shardset.storage.stores import LocalStore
 
 
@@ -52,7 +52,7 @@ def estimator_notes(parts: Sequence[Part]) -> list[str]:
         if any(
             not one.same_model(other) or one.settings != other.settings for one, other in pairwise(estimators)
         ):
-            each = "; ".join(f"{name} has {_in_full(estimator)}" for name, estimator in made_by.items())
+            each = "; ".join(f"{name} has {estimator.in_full()}" for name, estimator in made_by.items())
             notes.append(f"The parts' {kind} estimators differ: {each}.")
     return notes
 
@@ -87,10 +87,3 @@ def write_mix(
 
 def _proportions(parts: Sequence[Part]) -> str:
     return f"{' and '.join(part.name for part in parts)} at {':'.join(str(part.weight) for part in parts)}"
-
-
-def _in_full(estimator: Estimator) -> str:
-    facts = {"hash": estimator.sha256 and estimator.sha256[:8], **estimator.settings}
-    return ", ".join(
-        [str(estimator), *(f"{name} {value}" for name, value in facts.items() if value is not None)]
-    )

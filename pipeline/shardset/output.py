@@ -179,7 +179,7 @@ class OutputFolder:
         """Refuses an edited card. Returns one of an earlier release, which does not show if it was edited."""
         card = (self.folder / CARD).read_bytes() if (self.folder / CARD).is_file() else b""
         is_unsigned = card.replace(b"\r", b"").endswith(_LAST_WORDS)
-        if is_unsigned or card == signed(card.rpartition(_SIGNATURE)[0].decode(errors="replace")):
+        if is_unsigned or is_signed(card):
             self._owned.adopt(CARD, hashlib.sha256(card).hexdigest())
         self._owned.refuse_others([CARD])
         return card if is_unsigned else None
@@ -189,6 +189,11 @@ def signed(card: str) -> bytes:
     """Returns a card with its own hash as a last line, by which an edit shows."""
     text = card.encode()
     return text + _SIGNATURE + f"{hashlib.sha256(text).hexdigest()[:16]} -->\n".encode()
+
+
+def is_signed(card: bytes) -> bool:
+    """Whether a card is still as `signed` returned it."""
+    return card == signed(card.rpartition(_SIGNATURE)[0].decode(errors="replace"))
 
 
 @contextmanager

@@ -49,12 +49,12 @@ def parse_listing(data: bytes, store: Store) -> Listing:
     """Parses and checks `shardset.json`. A newer format is refused."""
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        version = _parse(_Versioned, data).format
+        version = parse(_Versioned, data).format
         if version > FORMAT:
             raise ShardSetError(
                 f"{store} has format {version}, and this release reads up to {FORMAT}. Upgrade flowshards."
             )
-        return _parse(Listing, data)
+        return parse(Listing, data)
     except ValueError as error:
         raise ShardSetError(
             f"{store}/{LISTING} is not a valid listing ({error}). Copy the set again."
@@ -86,11 +86,11 @@ class ShardSet:
     def __init__(self, location: str | Path, cache: Cache | None = None, *, check_sizes: bool = True) -> None:
         self.store = store = open_store(location, cache, COMPLAINT)
         if isinstance(store, LocalStore) and not store.path.is_dir():
-            raise ShardSetError(f"There is no folder {store}. Check the path, or build the set first.")
+            raise MissingFile(f"There is no folder {store}. Check the path, or build the set first.")
         try:
             self.listing_bytes = store.read_at_most(LISTING, MAX_LISTING_BYTES)
         except MissingFile:
-            raise ShardSetError(
+            raise MissingFile(
                 f"{store} is not a complete shard set: it has no {LISTING}. "
                 "Check the address, or run its build or copy again to finish it."
             ) from None
@@ -126,7 +126,7 @@ class ShardReader:
         if data is None:
             raise damaged(index, f"this index of {shard.tar.name} does not match its SHA-256")
         try:
-            self.entries = _parse(Index, data).samples
+            self.entries = parse(Index, data).samples
         except ValueError as error:
             raise damaged(index, str(error)) from None
         self.labelled = [entry for entry in self.entries if MASK in entry.members]
@@ -182,7 +182,7 @@ class ShardReader:
     def info(self, entry: Entry) -> SampleInfo:
         """Returns a sample's parsed JSON member."""
         try:
-            return _parse(SampleInfo, self.read(entry, INFO))
+            return parse(SampleInfo, self.read(entry, INFO))
         except ValueError as error:
             raise damaged(self.path, f"{entry.key}.{INFO} is not valid ({error})") from None
 
@@ -198,8 +198,8 @@ class ShardReader:
         return None
 
 
-def _parse(model: type[Model], data: bytes) -> Model:
-    """Raises a `ValueError` that names the first fault."""
+def parse(model: type[Model], data: bytes) -> Model:
+    """Parses JSON within the limits, or raises a `ValueError` that names the first fault."""
     if sum(map(data.count, (b",", b"[", b"{"))) > _MAX_VALUES:
         raise ValueError(f"it is over the limit of {_MAX_VALUES:,} JSON values")
     try:

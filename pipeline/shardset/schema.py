@@ -121,6 +121,13 @@ class Estimator(Record):
             return "given depth maps" if self.kind == "depth" else "given flow pictures"
         return f"{self.kind} by {self.name}" + (f" ({self.weights})" if self.weights else "")
 
+    def in_full(self) -> str:
+        """Returns it in words, with the start of its hash and its settings."""
+        facts = {"hash": self.sha256 and self.sha256[:8], **self.settings}
+        return ", ".join(
+            [str(self), *(f"{name} {value}" for name, value in facts.items() if value is not None)]
+        )
+
     def same_model(self, other: "Estimator") -> bool:
         """Whether both have the same weights, whatever their settings."""
         return (self.kind, self.sha256 or self.name) == (other.kind, other.sha256 or other.name)

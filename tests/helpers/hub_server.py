@@ -1,4 +1,4 @@
-"""One dataset repository on loopback, with as much of the Hugging Face hub's protocol as a copy uses."""
+"""One repository on loopback, with as much of the Hugging Face hub's protocol as a copy uses."""
 
 import base64
 import hashlib
@@ -9,15 +9,17 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from servers import Loopback
 
 REPOSITORY = "datasets/team/set"
+_LARGE = (".tar", ".safetensors")
 
 
 class Hub(Loopback):
-    """Tars go by LFS. `refusal(n)` is the status that the nth attempt at a commit gets, if any."""
+    """Tars and weights go by LFS. `refusal(n)` is the status of the nth attempt at a commit, if any."""
 
     request_queue_size = 64
 
-    def __init__(self):
+    def __init__(self, repository=REPOSITORY):
         super().__init__(_Handler)
+        self.repository = repository
         self.files, self.blobs = {".gitattributes": b"*.tar filter=lfs\n"}, {}
         self.commits, self.uploads, self.downloads, self.ranges = [], [], [], []
         self.attempts, self.refusal, self.ignores = 0, lambda nth: None, lambda path: False
@@ -28,7 +30,7 @@ class Hub(Loopback):
         data = self.files[path]
         lfs = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}
         described = {"type": "file", "path": path, "size": len(data), "oid": "0" * 40}
-        return described | ({"lfs": lfs} if path.endswith(".tar") else {})
+        return described | ({"lfs": lfs} if path.endswith(_LARGE) else {})
 
     def paths(self):
         """Of files and folders."""
@@ -41,16 +43,17 @@ class _Handler(BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         self.query = {name: values[0] for name, values in parse_qs(address.query).items()}
         self.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-        path = unquote(address.path)
+        path, repository = unquote(address.path), self.server.repository
+        api = f"/api/{repository}" if repository.startswith("datasets/") else f"/api/models/{repository}"
         for prefix, route in {
-            f"/api/{REPOSITORY}/tree/main": self.tree,
-            f"/api/{REPOSITORY}/paths-info/main": self.paths_info,
-            f"/api/{REPOSITORY}/preupload/main": self.preupload,
-            f"/api/{REPOSITORY}/commit/main": self.commit,
-            f"/api/{REPOSITORY}": lambda _: self.send({"id": "team/set", "sha": "a" * 40}),
+            f"{api}/tree/main": self.tree,
+            f"{api}/paths-info/main": self.paths_info,
+            f"{api}/preupload/main": self.preupload,
+            f"{api}/commit/main": self.commit,
+            api: lambda _: self.send({"id": "team/set", "sha": "a" * 40}),
             "/api/validate-yaml": lambda _: self.send({}),
-            f"/{REPOSITORY}.git/info/lfs/objects/batch": self.batch,
-            f"/{REPOSITORY}/resolve/main": self.resolve,
+            f"/{repository}.git/info/lfs/objects/batch": self.batch,
+            f"/{repository}/resolve/main": self.resolve,
             "/blobs": self.upload,
         }.items():
             if path.startswith(prefix):
@@ -76,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
     def preupload(self, _):
         files = json.loads(self.body)["files"]
         for file in files:
-            file["uploadMode"] = "lfs" if file["path"].endswith(".tar") else "regular"
+            file["uploadMode"] = "lfs" if file["path"].endswith(_LARGE) else "regular"
             file["shouldIgnore"] = self.server.ignores(file["path"])
         self.send({"files": files})
 
@@ -102,7 +105,9 @@ class _Handler(BaseHTTPRequestHandler):
             data = hub.blobs[file["oid"]] if "oid" in file else base64.b64decode(file["content"])
             hub.files[file["path"]] = data
         hub.commits.append([file["path"] for file in additions])
-        return self.send({"commitUrl": f"{hub.url}/{REPOSITORY}/commit/{'a' * 40}", "commitOid": "a" * 40})
+        return self.send(
+            {"commitUrl": f"{hub.url}/{hub.repository}/commit/{'a' * 40}", "commitOid": "a" * 40}
+        )
 
     def resolve(self, path):
         self.server.downloads.append(path)

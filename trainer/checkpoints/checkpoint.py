@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import Field, StringConstraints, ValidationError
+from pydantic import StringConstraints, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -14,15 +14,16 @@ from torch import Tensor
 from pipeline.common.errors import UserError
 from pipeline.common.files import write_atomically
 from pipeline.common.weights import load_strictly
-from pipeline.shardset.schema import Array, Kind, Origin, Part, Record, Sha256
+from pipeline.shardset.models import METADATA_KEY
+from pipeline.shardset.models import WEIGHTS as WEIGHTS
+from pipeline.shardset.models import weights_file as weights_file
+from pipeline.shardset.schema import Array, Kind, Origin, Part, Record, Sha256, added
 from trainer.checkpoints import authors
 from trainer.checkpoints.architecture import Architecture
 from trainer.checkpoints.networks import random_network
 from trainer.models.two_stream import TwoStream
 
 FORMAT: Final = 1
-WEIGHTS = "model.safetensors"
-_METADATA_KEY = "flowshards"
 _BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
@@ -37,6 +38,8 @@ class TrainedOn(Record):
     videos: Array[Sha256]  # fingerprints of their content
     images: Annotated[str, StringConstraints(pattern=_BASE64)] = ""  # see `seen_images`
     inherited: bool = False  # through --init
+    contents: str | None = added(None)  # in words, for the model's card
+    model_labelled: str | None = added(None)
 
 
 class Rating(Record):
@@ -57,9 +60,7 @@ class CheckpointConfig(Record):
     sets: Array[Sha256]  # the identities of the shard sets
     trained_on: Array[TrainedOn]
     start: Sha256 | None = None  # of the local files that it started from
-    chosen_by: Rating | None = Field(
-        default=None, exclude_if=lambda rating: rating is None
-    )  # as a run's best
+    chosen_by: Rating | None = added(None)  # as a run's best
 
     def summary(self, indent: int | None = None) -> str:
         """Returns it as JSON, without the images' hashes."""
@@ -76,6 +77,8 @@ def describe_data(parts: Sequence[Part]) -> list[TrainedOn]:
             origin=part.origin,
             fingerprint=part.fingerprint,
             videos=[video.fingerprint for video in part.videos],
+            contents=part.contents,
+            model_labelled=part.model_labelled_share,
         )
         for part in parts
     ]
@@ -84,24 +87,14 @@ def describe_data(parts: Sequence[Part]) -> list[TrainedOn]:
 def write_tensors(file: Path, tensors: Mapping[str, Tensor], config: CheckpointConfig) -> None:
     """Writes a safetensors file atomically, with the configuration as its metadata."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(file, save(plain, {_METADATA_KEY: config.model_dump_json()}), scratch=file.parent)
+    write_atomically(file, save(plain, {METADATA_KEY: config.model_dump_json()}), scratch=file.parent)
 
 
-def load_checkpoint(run_or_file: str | Path) -> tuple[TwoStream, CheckpointConfig]:
-    """Loads the network on the CPU, in evaluation mode, with its configuration. Nothing is downloaded."""
-    file = weights_file(Path(run_or_file))
+def load_checkpoint(location: str | Path) -> tuple[TwoStream, CheckpointConfig]:
+    """Loads the network on the CPU, in evaluation mode, with its configuration."""
+    file = weights_file(location)
     config = read_config(file)
     return load_weights(random_network(config.architecture), file).eval(), config
-
-
-def weights_file(run_or_file: Path) -> Path:
-    """Returns the checkpoint in a run's folder, or the file itself."""
-    file = run_or_file / WEIGHTS if run_or_file.is_dir() else run_or_file
-    if not file.is_file():
-        raise UserError(
-            f"There is no checkpoint {file}. Give the folder that `trainer.fit` wrote, or a .pth file."
-        )
-    return file
 
 
 def load_weights(network: TwoStream, file: Path) -> TwoStream:
@@ -119,7 +112,7 @@ def read_config(file: Path) -> CheckpointConfig:
             format=FORMAT, architecture=architecture, step=0, recipe={}, sets=[], trained_on=[]
         )
     with _opened(file) as stored:
-        text = (stored.metadata() or {})[_METADATA_KEY]
+        text = (stored.metadata() or {})[METADATA_KEY]
         if (version := json.loads(text)["format"]) > FORMAT:
             raise UserError(
                 f"{file} has format {version}, and this release reads up to {FORMAT}. Upgrade flowshards."

@@ -1,6 +1,7 @@
 """Files behind a URL: transient errors are retried, cut transfers resume, and files are cached."""
 
 import copy
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
 from pipeline.common import urls
-from pipeline.common.files import commit
+from pipeline.common.files import commit, sha256_of, temporary_in
 from pipeline.shardset.storage.cache import Cache
 from pipeline.shardset.storage.errors import MissingFile, StorageError
 from pipeline.shardset.storage.stores import Store, StoredFile, how_it_differs
@@ -81,6 +82,19 @@ class RemoteStore(Store):
         """Downloads a file into the cache, if there is room."""
         if stream := self._cached(file):
             stream.close()
+
+    def save(self, file: StoredFile, path: Path) -> None:
+        """Writes a checked copy of a file, by way of the cache if that has room."""
+        with temporary_in(path.parent) as temporary:
+            if cached := self._cached(file):
+                with cached, temporary.open("wb") as stream:
+                    cached.seek(0)
+                    shutil.copyfileobj(cached, stream)
+            if not cached or sha256_of(temporary) != file.sha256:
+                self.forget(file)
+                with temporary.open("wb") as stream:
+                    self._download(file, stream)
+            temporary.replace(path)
 
     def forget(self, file: StoredFile) -> bool:
         if self.cache:

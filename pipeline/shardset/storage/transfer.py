@@ -34,6 +34,9 @@ def copy_files(
         held = _held(target, files, index, what)
         whole = in_threads(lambda name: name in held and _folder_of(name, target).holds(files[name]), files)
         wanted = {name: files[name] for name, is_whole in zip(files, whole, strict=True) if not is_whole}
+        for name, file in wanted.items():
+            if name in held and file.sha256[:16] not in name:  # only then is another content surely damage
+                raise _occupied(target, f"another {name}", what)
         on_progress(sum(file.size for name, file in files.items() if name not in wanted))
         for name in _send(target, wanted, fetch):
             on_progress(files[name].size)
@@ -86,24 +89,23 @@ def _folder_of(name: str, store: Store) -> Store:
 
 def _held(target: Store, files: Collection[str], index: tuple[str, bytes], what: str) -> set[str]:
     """Returns the names that the target holds, and refuses any other. People may be using what lies there."""
-
-    def occupied(by: str) -> StorageError:
-        return StorageError(
-            f"{target} holds {by}, which is not part of this {what}. "
-            "Copy to a new place, or empty that one first."
-        )
-
     (name, data), held = index, set()
     for each in target.names():
         if each in files or each in (name, CARD):
             held.add(each)
         elif not any(map(is_system_file, each.split("/"))):
-            raise occupied(each)
+            raise _occupied(target, each, what)
     if held == {CARD}:
-        raise occupied(CARD)
+        raise _occupied(target, CARD, what)
     if name in held:
         if not data.startswith(theirs := target.head(name, len(data) + 1)):
-            raise occupied(f"another {name}")
+            raise _occupied(target, f"another {name}", what)
         if theirs != data:  # cut short
             held.remove(name)
     return held
+
+
+def _occupied(target: Store, by: str, what: str) -> StorageError:
+    return StorageError(
+        f"{target} holds {by}, which is not part of this {what}. Copy to a new place, or empty that one."
+    )
