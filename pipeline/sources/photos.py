@@ -1,7 +1,6 @@
 """Reads a photo as it is seen: 8-bit sRGB, with nothing hidden under its transparency or in its metadata."""
 
 import io
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,12 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageCms, ImageSequence
 
+from pipeline.shardset.metadata import END, needed_segments
 from pipeline.sources.pictures import BadFile, Picture, Pixels, open_picture, read_picture, upright
 
 _SAME_COLOUR = 2  # levels by which one sRGB profile may differ from another
-_MARKER = re.compile(rb"\xff([^\x00\xff\xd0-\xd7])")  # not a stuffed byte, padding or a restart
-_SCAN, _JFIF, _ADOBE = 0xDA, 0xE0, 0xEE
-_START_OR_END, _END = (0xD8, 0xD9), b"\xff\xd9"
 _SLACK = 16  # bytes; fewer may be the last of a progressive JPEG's data, and yet change no pixel
 
 
@@ -75,43 +72,22 @@ def without_metadata(jpeg: bytes) -> bytes:
     Its compressed pixels keep their bytes. They have no stated length, and an end marker may be missing or
     belong to what was appended, so a decoder settles where they end.
     """
-    kept, has_end = _needed_segments(jpeg)
-    if (not has_end or _has_slack(kept)) and (pixels := _decoded(kept + _END)):
+    kept, has_end = needed_segments(jpeg)
+    if (not has_end or _has_slack(kept)) and (pixels := _decoded(kept + END)):
 
         def suffices(length: int) -> bool:
             # Whatever follows: a decoder takes missing bits for zeros, which may happen to fit.
-            return all(_decoded(kept[:length] + more + _END) == pixels for more in (b"", b"\xfe\xaa"))
+            return all(_decoded(kept[:length] + more + END) == pixels for more in (b"", b"\xfe\xaa"))
 
-        return kept[: bisect_left(range(len(kept)), True, key=suffices)] + _END
-    return kept + _END
-
-
-def _needed_segments(jpeg: bytes) -> tuple[bytes, bool]:
-    """Returns the segments that a decoder needs, and whether an end marker follows their last scan."""
-    kept, at, in_scan = [jpeg[:2]], 2, False
-    while marker := _MARKER.search(jpeg, at):
-        if in_scan:
-            kept.append(jpeg[at : marker.start()])
-        if (kind := marker[1][0]) in _START_OR_END or kind < 0xC0:  # the last are no markers at all
-            return b"".join(kept), in_scan and marker[0] == _END
-        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
-        body, in_scan = jpeg[marker.end() + 2 : at], kind == _SCAN
-        # Two of the application segments say how the channels are coded.
-        if kind == _JFIF and body.startswith(b"JFIF\0"):
-            body = body[:12] + b"\0\0"  # a thumbnail of no size
-        elif kind == _ADOBE and body.startswith(b"Adobe"):
-            body = body[:12]
-        elif kind >= _JFIF:
-            continue
-        kept.append(marker[0] + (len(body) + 2).to_bytes(2) + body)
-    return b"".join([*kept, jpeg[at:] if in_scan else b""]), False
+        return kept[: bisect_left(range(len(kept)), True, key=suffices)] + END
+    return kept + END
 
 
 def _has_slack(unended: bytes) -> bool:
     """Whether a decoder can do without the last bytes before a JPEG's end marker."""
     with suppress(OSError), Image.open(io.BytesIO(unended[:-1]), formats=["JPEG"]) as image:
         if image.info.get("progressive"):  # which gives no pixel before its end marker
-            return _decoded(unended[:-_SLACK] + _END) == _decoded(unended + _END)
+            return _decoded(unended[:-_SLACK] + END) == _decoded(unended + END)
         image.draft("L", (1, 1))
         image.load()
         return True
