@@ -14,7 +14,7 @@ from benchmarks.material import Material
 from benchmarks.networks import dpt_hybrid
 from benchmarks.race import Timing
 from pipeline.common.errors import UserError
-from pipeline.estimators.raft import architecture_of
+from pipeline.estimators.ptlflow_weights import architecture_of
 from trainer.runtime.compiling import can_compile
 from trainer.runtime.hardware import Hardware
 from trainer.training.logger import read_log

@@ -14,7 +14,8 @@ from benchmarks.race import Result, largest_gap, race
 from pipeline.common.weights import read_tensors
 from pipeline.estimators import flow_model
 from pipeline.estimators.protocols import FramePair
-from pipeline.estimators.raft import ITERATIONS, architecture_of
+from pipeline.estimators.ptlflow_weights import architecture_of
+from pipeline.estimators.raft import ITERATIONS
 from pipeline.shardset.reader import ShardSet
 from trainer.runtime.hardware import Hardware
 

@@ -14,8 +14,9 @@ from datasets_on_disk import distance, pixels, samples_of, sliding, texture
 from pipeline.common.devices import describe_gpu, find_devices
 from pipeline.common.errors import UserError
 from pipeline.common.transfer import to_device
-from pipeline.estimators import depth_model, flow_model, raft
+from pipeline.estimators import depth_model, flow_model
 from pipeline.estimators.protocols import FramePair
+from pipeline.estimators.ptlflow_weights import architecture_of
 from pipeline.flow.batched import flow_pictures, stored_depths
 from streams import stream_of
 from trainer.checkpoints.architecture import Architecture
@@ -198,7 +199,7 @@ def test_float16_weights_give_the_cpus_depth_and_a_build_stores_it(stills, tmp_p
 def test_raft_gives_the_cpus_pictures(name):
     pytest.importorskip("ptlflow")
     torch.manual_seed(0)
-    torch.save(raft.architecture_of(name)().state_dict(), "weights.pth")
+    torch.save(architecture_of(name)().state_dict(), "weights.pth")
     source, frames = flow_model(name, "weights.pth"), sliding(0, 7, 256, 192)
     pairs = [(number, FramePair(*frames[number : number + 2], (192, 256))) for number in range(6)]
     on_cpu, on_gpu = (dict(flow_pictures(source.load(at), pairs, at)) for at in ("cpu", "cuda:0"))

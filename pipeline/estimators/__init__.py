@@ -3,8 +3,10 @@
 Heavy libraries are imported when a model loads, so that planning a build and `--help` stay quick.
 """
 
+import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
@@ -31,8 +33,8 @@ DEPTH_RUNTIMES: dict[str, type[DepthFolder]] = {
 
 # Each takes the value of `--flow-weights`. Any other name is one of ptlflow's.
 FLOW_MODELS: dict[str, Callable[[str | None], ModelSource[FlowModel]]] = {
-    "raft": partial(Raft.locate, "raft", "sintel"),
-    "raft-small": partial(Raft.locate, "raft-small", "things"),
+    "raft": partial(Raft.locate, "raft"),
+    "raft-small": partial(Raft.locate, "raft-small"),
     "dis": Dis.locate,
 }
 
@@ -45,13 +47,25 @@ def depth_model(name_or_folder: str | None, kind: str | None = None) -> ModelSou
 def flow_model(name: str | None, weights: str | None) -> ModelSource[FlowModel]:
     """Finds a flow model's weights, and downloads them if need be. None is the default."""
     name = (name or DEFAULT_FLOW_MODEL).lower().replace("_", "-")
-    return FLOW_MODELS[name](weights) if name in FLOW_MODELS else PtlflowModel.locate(name, None, weights)
+    return FLOW_MODELS[name](weights) if name in FLOW_MODELS else PtlflowModel.locate(name, weights)
 
 
 def load_once(source: ModelSource[Model], device: str) -> Model:
     """Returns the loaded model. A worker keeps the last one from task to task."""
-    with _LOADING:
+    with _LOADING, without_collecting():
         return cast("Model", _load(source, device))
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Pauses the garbage collector, which would take a fifth of the time of importing torch and a model."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @lru_cache(maxsize=1)

@@ -4,9 +4,12 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
 
 from pipeline.common.errors import UserError
 from pipeline.common.files import is_system_file, sha256_of
@@ -63,11 +66,18 @@ class DepthFolder(ABC):
         return reported_as(f"The depth model {self.folder} does not run", remedy)(model)
 
     def _processor(self) -> Any:
-        from transformers import AutoImageProcessor, DPTImageProcessor
+        from pipeline.estimators.dpt_processor import DptProcessor
 
         config = json.loads((self.folder / _PREPROCESSOR).read_bytes())
+        class_name = config.get("image_processor_type", config.get("feature_extractor_type", ""))
+        if is_dpt := class_name.startswith("DPT"):
+            with suppress(ValidationError):
+                return DptProcessor.model_validate(config)
+
+        from transformers import AutoImageProcessor, DPTImageProcessor
+
         # AutoImageProcessor rejects the legacy class name in some copies of DPT's configuration.
-        if config.get("image_processor_type", config.get("feature_extractor_type", "")).startswith("DPT"):
+        if is_dpt:
             return DPTImageProcessor.from_pretrained(self.folder)
         return AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False)
 
@@ -87,7 +97,7 @@ class _Batched:
 
         def preprocess(alike: list["Tensor"]) -> Any:
             on_device = to_device(alike, self.device).permute(0, 3, 1, 2)
-            return self.processor(list(on_device), input_data_format="channels_first").pixel_values
+            return self.processor(on_device, input_data_format="channels_first").pixel_values
 
         inputs = by_shape(preprocess, list(map(torch.tensor, images)))
         sizes = {id(pixels): image.shape[:2] for pixels, image in zip(inputs, images, strict=True)}

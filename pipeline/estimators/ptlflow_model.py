@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.estimators.failures import reported_as
 from pipeline.estimators.protocols import GB, FlowModel, FramePair
-from pipeline.estimators.raft import PtlflowWeights, architecture_of
+from pipeline.estimators.ptlflow_weights import PtlflowWeights, architecture_of
 from pipeline.estimators.sizes import at_least
 
 if TYPE_CHECKING:

@@ -1,72 +1,31 @@
-"""ptlflow's architectures and weights, and RAFT on them."""
+"""RAFT and RAFT-small, from ptlflow's layers and weights. Importing all of ptlflow would take seconds."""
 
-import difflib
-import io
-from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass
-from http.client import HTTPException
+import importlib.util
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pipeline.common.errors import UserError, first_line
-from pipeline.common.files import sha256_of
-from pipeline.common.opencv import import_opencv
-from pipeline.common.weights import load_strictly, read_weights
-from pipeline.estimators.protocols import GB, FlowModel
+from pipeline.estimators.protocols import FlowModel
+from pipeline.estimators.ptlflow_weights import PtlflowWeights
 from pipeline.shardset.schema import Estimator
 
 ITERATIONS = 12
-# The `hyper_parameters` that ptlflow restores: FlowFormer's tiles, MemFlow's scale and VCN's mean colour.
-_SAVED_SETTINGS = {"train_size", "train_avg_length", "extra_params"}
-
-
-@dataclass(frozen=True)
-class PtlflowWeights:
-    """One of ptlflow's architectures, with a file of its weights."""
-
-    name: str
-    file: Path
-    sha256: str
-    released_as: str | None  # the name of ptlflow's checkpoint, where the file is one
-    uses_gpu: bool = True
-
-    @classmethod
-    def locate(cls, name: str, default_weights: str | None, weights: str | None) -> Self:
-        """Finds the weights: a file, or one of ptlflow's checkpoints by name."""
-        import_opencv()
-        if default_weights is None:
-            released = getattr(architecture_of(name), "pretrained_checkpoints", {})
-            default_weights = next((each for each in ("sintel", "things", *released) if each in released), "")
-        weights = weights or default_weights
-        if (file := Path(weights).expanduser()).is_file():
-            return cls(name, file.absolute(), sha256_of(file), released_as=None)
-        released = getattr(architecture_of(name), "pretrained_checkpoints", {})
-        if weights not in released:
-            raise UserError(
-                f"There is no file {weights}. Give --flow-weights a file or one of: {', '.join(released)}."
-            )
-        file = _download(released[weights])
-        return cls(name, file, sha256_of(file), released_as=weights)
-
-    def record(self) -> Estimator:
-        return Estimator(kind="flow", name=self.name, weights=self.released_as, sha256=self.sha256)
-
-    def memory(self, pixels: int) -> int:
-        correlation = 4 * (pixels // 64) ** 2
-        return GB + 1000 * pixels + 4 * correlation // 3  # the volume and its pyramid
-
-    def load_into(self, model: Any) -> Any:
-        """Gives a new model of this architecture its weights and the settings saved with them."""
-        tensors, saved = read_weights(self.file)
-        tensors = {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
-        load_strictly(model, tensors, f"{self.file} does not hold {self.name}: check --flow-model")
-        for name in _SAVED_SETTINGS & saved.keys():
-            setattr(model, name, saved[name])
-        return model
+RELEASES = "https://github.com/hmorimitsu/ptlflow/releases/download/weights1"
+CHECKPOINTS = {
+    "raft": {"chairs": "590f38f7", "things": "802bbcfd", "sintel": "fb44381e", "kitti": "3a831a4b"},
+    "raft-small": {"things": "b7d9f997"},
+}
 
 
 class Raft(PtlflowWeights):
     """A `ModelSource` of flow: RAFT or RAFT-small, by our own quicker forward pass."""
+
+    @staticmethod
+    def released(name: str) -> Mapping[str, str]:
+        return {
+            weights: f"{RELEASES}/{name.replace('-', '_')}-{weights}-{digest}.ckpt"
+            for weights, digest in CHECKPOINTS[name].items()
+        }
 
     def record(self) -> Estimator:
         return super().record().model_copy(update={"settings": {"iterations": ITERATIONS}})
@@ -74,37 +33,32 @@ class Raft(PtlflowWeights):
     def load(self, device: str) -> FlowModel:
         from pipeline.estimators.raft_inference import RaftInference
 
-        return RaftInference(self.load_into(architecture_of(self.name)(iters=ITERATIONS)), device)
+        return RaftInference(self.load_into(_layers(small=self.name == "raft-small")), device)
 
 
-def architecture_of(name: str) -> Any:
-    """Returns ptlflow's class for a model's name."""
-    import_opencv()
-    # Its import reports and warns about models that we do not use.
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        import ptlflow
-    known = {each.replace("_", "-"): each for each in ptlflow.get_model_names()}
-    if name not in known:
-        close = difflib.get_close_matches(name, known, 5, 0.5) or ["sea-raft-s", "neuflow2"]
-        raise UserError(
-            f"There is no flow model {name}. Give --flow-model dis, or one such as {', '.join(close)}."
-        )
-    return ptlflow.get_model_reference(known[name])
+def _layers(*, small: bool) -> Any:
+    """Returns a module with the layers and sizes of ptlflow's class, and no forward pass."""
+    from torch import nn
+
+    encoders, updates = _definitions("extractor"), _definitions("update")
+    encoder = encoders["SmallEncoder" if small else "BasicEncoder"]
+    update_block = updates["SmallUpdateBlock" if small else "BasicUpdateBlock"]
+    features, hidden, context, radius = (128, 96, 64, 3) if small else (256, 128, 128, 4)
+    model: Any = nn.Module()
+    model.hidden_dim, model.context_dim, model.iters = hidden, context, ITERATIONS
+    model.corr_levels, model.corr_radius = 4, radius
+    model.fnet = encoder(features, norm_fn="instance")
+    model.cnet = encoder(hidden + context, norm_fn="none" if small else "batch")
+    model.update_block = update_block(model.corr_levels, radius, hidden_dim=hidden)
+    return model
 
 
-def _download(url: str) -> Path:
-    """Into torch's cache, where ptlflow keeps it too."""
-    import torch
-
-    file = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).absolute()
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        hash_prefix = file.stem.rpartition("-")[2]
-        try:
-            torch.hub.download_url_to_file(url, str(file), hash_prefix)
-        except (OSError, HTTPException, RuntimeError) as error:
-            raise UserError(
-                f"Cannot download {url}: {first_line(error)}.\n"
-                "Give --flow-weights a copy of that file, or use --flow-model dis or --flow-from."
-            ) from None
-    return file
+def _definitions(name: str) -> dict[str, Any]:
+    """Runs one of ptlflow's files that need only torch."""
+    package = importlib.util.find_spec("ptlflow")
+    assert package and package.origin
+    path = Path(package.origin).with_name("models") / "raft" / f"{name}.py"
+    spec = importlib.util.spec_from_file_location(f"ptlflow.models.raft.{name}", path)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return vars(module)

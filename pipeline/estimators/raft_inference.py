@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
+from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad, pixel_shuffle, unfold
 
 from pipeline.common.transfer import to_device
 from pipeline.estimators.protocols import FramePair, Rgb
@@ -102,10 +102,18 @@ class _Raft:
                 hidden = gru(hidden, motion, *constant)
             flow = flow + update.flow_head(hidden)
         if hasattr(update, "mask"):
-            full: Tensor = model.upsample_flow(flow, update.mask(hidden).contiguous() / 4)
+            full = _convex_upsampling(flow, update.mask(hidden).contiguous() / 4)
         else:
             full = _STRIDE * interpolate(flow, scale_factor=_STRIDE, mode="bilinear", align_corners=True)
         return full.float()
+
+
+def _convex_upsampling(flow: Tensor, logits: Tensor) -> Tensor:
+    """Makes each of a cell's 8x8 pixels a weighted mean of the 3x3 cells around it."""
+    batch, _, height, width = flow.shape
+    weights = logits.view(batch, 1, 9, _STRIDE**2, height, width).softmax(2)
+    cells = unfold(_STRIDE * flow, 3, padding=1).view(batch, 2, 9, 1, height, width)
+    return pixel_shuffle((weights * cells).sum(2).flatten(1, 2), _STRIDE)
 
 
 def _margins(side: int) -> tuple[int, int]:

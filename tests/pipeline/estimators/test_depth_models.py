@@ -3,27 +3,32 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from benchmarks.networks import dpt_hybrid
 from commands import own_folders, pipeline, spawn
-from datasets_on_disk import distance, listing_of, pixels, samples_of, texture, truncate
+from datasets_on_disk import distance, listing_of, pixels, samples_of, texture, truncate, write_stills
+from model_files import write_onnx, write_tiny_dpt
 from pipeline.estimators import depth_model
+from pipeline.estimators.dpt_processor import DptProcessor
 from pipeline.motion import normalise_depth
 from servers import as_repository, hub_environment, serve
 
 IMAGES = [texture(0, 120, 80), texture(1, 64, 100), texture(2, 120, 80)]
 
 
+@pytest.fixture(scope="module")
+def original_dpt(tmp_path_factory):
+    return write_tiny_dpt(tmp_path_factory.mktemp("dpt"))
+
+
 @pytest.fixture
-def dpt(shared, tmp_path):
-    return Path(
-        shutil.copytree(shared / "models/dpt-tiny-random", tmp_path / "dpt", copy_function=shutil.copyfile)
-    )
+def dpt(original_dpt, tmp_path):
+    return shutil.copytree(original_dpt, tmp_path / "dpt")
 
 
 def estimate(folder, images=IMAGES):
@@ -45,6 +50,31 @@ def test_a_batch_gives_what_transformers_own_pipeline_gives_for_each_image(dpt):
         assert ours.shape == image.shape[:2]
         assert np.ptp(ours) > 0
         assert distance(normalise_depth(ours), normalise_depth(theirs)).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"size": 80, "resample": 2, "do_normalize": False},
+        {"size": {"height": 70, "width": 98}, "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.1]},
+        {"size": 70, "keep_aspect_ratio": True, "ensure_multiple_of": 14},
+    ],
+)
+def test_our_processor_gives_the_pixels_of_transformers_own(settings):
+    from transformers import DPTImageProcessor
+
+    for image in IMAGES:
+        ours = DptProcessor(**settings)(torch.tensor(image[None]).permute(0, 3, 1, 2))
+        theirs = DPTImageProcessor(**settings)(Image.fromarray(image), return_tensors="pt")
+        torch.testing.assert_close(ours.pixel_values, theirs.pixel_values)
+
+
+def test_settings_that_our_processor_lacks_are_left_to_transformers(tmp_path):
+    image = np.full((70, 70, 3), 200, np.uint8)
+    assert np.ptp(estimate(write_onnx(tmp_path), [image])[0]) < 1e-5
+    edit_preprocessor(tmp_path, do_pad=True, size_divisor=100)
+    assert np.ptp(estimate(tmp_path, [image])[0]) > 0.5
 
 
 def test_a_model_that_keeps_the_aspect_ratio_takes_mixed_shapes(tmp_path):
@@ -78,20 +108,6 @@ def test_an_onnx_model_gives_what_onnxruntime_gives_on_a_real_photo(shared):
     (ours,) = estimate(shared / "models/depth-small", [np.asarray(photo)])
     theirs = Image.fromarray(direct).resize(photo.size, Image.Resampling.BICUBIC)
     assert distance(normalise_depth(ours), normalise_depth(theirs)).mean() < 0.005
-
-
-def write_onnx(folder, kind="float", shape="B, 3, h, w"):
-    """A model whose depth is a picture's brightness, with a processor that keeps the aspect ratio."""
-    model = onnx.parser.parse_model(
-        f"""<ir_version: 8, opset_import: ["": 13]>
-        brightness ({kind}[{shape}] x) => ({kind} y) {{ y = ReduceMean <axes = [1], keepdims = 0> (x) }}"""
-    )
-    model.graph.output[0].type.tensor_type.ClearField("shape")
-    onnx.save(model, folder / "model.onnx")
-    size = {"size": {"height": 70, "width": 70}, "keep_aspect_ratio": True, "ensure_multiple_of": 14}
-    config = {"image_processor_type": "DPTImageProcessor", **size}
-    (folder / "preprocessor_config.json").write_text(json.dumps(config))
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -158,15 +174,8 @@ def test_the_default_is_dpt_hybrid_and_two_workers_download_it_once(dpt, stills,
 
 
 @pytest.mark.slow
-def test_the_full_dpt_hybrid_architecture_builds_a_set(shared, stills, tmp_path):
-    from transformers import DPTConfig, DPTForDepthEstimation
-
-    torch.manual_seed(0)
-    model = DPTForDepthEstimation(DPTConfig.from_pretrained(shared / "models/dpt-hybrid-midas"))
-    assert model.num_parameters() == 122_377_985
-    model.save_pretrained(tmp_path / "full")
-    shutil.copy(shared / "models/dpt-hybrid-midas/preprocessor_config.json", tmp_path / "full")
-    spawn("pipeline", *own_folders("stills", stills), "--depth-model", tmp_path / "full").succeeded(
-        "7 stills"
-    )
+def test_the_full_dpt_hybrid_architecture_builds_a_set(tmp_path):
+    dpt_hybrid(tmp_path / "full")
+    command = own_folders("stills", write_stills(tmp_path, 1))
+    pipeline(*command, "--depth-model", tmp_path / "full").succeeded("1 still")
     shutil.rmtree(tmp_path / "full")

@@ -13,8 +13,10 @@ from safetensors.torch import load_file
 
 from commands import own_folders, pipeline
 from datasets_on_disk import SPEED, distance, listing_of, sliding
+from model_files import write_raft_small
 from pipeline.estimators import flow_model, raft
 from pipeline.estimators.protocols import FramePair
+from pipeline.estimators.ptlflow_weights import architecture_of
 from pipeline.motion import colour_wheel
 from servers import serve
 
@@ -23,13 +25,13 @@ slow = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def weights(shared):
-    return shared / "models/raft-small/model.safetensors"
+def weights(tmp_path_factory):
+    return write_raft_small(tmp_path_factory.mktemp("raft") / "random.safetensors")
 
 
 @pytest.fixture(scope="module")
-def raft_small(weights):
-    return flow_of(flow_model("raft-small", str(weights)))
+def raft_small(shared):
+    return flow_of(flow_model("raft-small", str(shared / "models/raft-small/model.safetensors")))
 
 
 def pairs_along(frames):
@@ -60,11 +62,10 @@ def test_raft_reproduces_a_reference_picture_of_real_frames(shared, raft_small):
 
 @slow
 @pytest.mark.parametrize("name", ["raft", "raft-small"])
-def test_a_video_gives_ptlflows_own_flow_and_each_frame_is_encoded_once(name, weights):
+def test_a_video_gives_ptlflows_own_flow_and_each_frame_is_encoded_once(name):
     torch.manual_seed(0)
-    oracle = raft.architecture_of(name)(iters=12).eval()
-    if name == "raft-small":
-        oracle.load_state_dict(load_file(weights))
+    oracle = architecture_of(name)(iters=12).eval()
+    assert raft.Raft.released(name) == oracle.pretrained_checkpoints
     torch.save(oracle.state_dict(), "weights.pth")
     frames = sliding(0, 4, 203, 133)
     pairs = [*pairs_along([*frames, frames[-2]]), *pairs_along(sliding(1, 2, 136, 150))]
@@ -78,7 +79,6 @@ def test_a_video_gives_ptlflows_own_flow_and_each_frame_is_encoded_once(name, we
     assert sum(encoded) == 6
 
 
-@slow
 def test_the_weights_of_another_model_are_refused(weights, videos):
     pipeline(*own_folders("videos", videos), "--flow-weights", weights).refused(
         "does not hold raft", "--flow-model"
@@ -90,7 +90,6 @@ class _Payload:
         return os.mkdir, ("ran",)
 
 
-@slow
 def test_a_weights_file_runs_no_code(videos):
     torch.save({"state_dict": _Payload()}, "weights.ckpt")
     pipeline(*own_folders("videos", videos), "--flow-weights", "weights.ckpt").refused("plain tensors")
@@ -100,15 +99,15 @@ def test_a_weights_file_runs_no_code(videos):
 @slow
 def test_the_default_is_full_raft_with_sintel_weights_downloaded_once(videos, tmp_path, monkeypatch):
     torch.manual_seed(0)
-    architecture, stream = raft.architecture_of("raft"), io.BytesIO()
-    assert "sintel" in architecture.pretrained_checkpoints
-    torch.save({"state_dict": architecture().state_dict()}, stream)
-    path = f"/raft-sintel-{hashlib.sha256(stream.getvalue()).hexdigest()[:8]}.ckpt"
+    torch.save({"state_dict": raft._layers(small=False).state_dict()}, stream := io.BytesIO())
+    digest = hashlib.sha256(stream.getvalue()).hexdigest()[:8]
+    path = f"/raft-sintel-{digest}.ckpt"
+    monkeypatch.setitem(raft.CHECKPOINTS["raft"], "sintel", digest)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
     command, files = own_folders("videos", videos), {}
 
     with serve(files) as (address, downloaded):
-        monkeypatch.setattr(architecture, "pretrained_checkpoints", {"sintel": address + path})
+        monkeypatch.setattr(raft, "RELEASES", address)
         pipeline(*command).refused("Cannot download", "404", "--flow-weights", "--flow-model dis")
         files[path] = stream.getvalue()[:1000]
         pipeline(*command).refused("Cannot download", "hash")
@@ -119,11 +118,12 @@ def test_the_default_is_full_raft_with_sintel_weights_downloaded_once(videos, tm
     assert len(downloaded) == 2  # the cut file and the whole one
 
 
-@slow
-def test_a_torch_file_of_the_same_tensors_gives_the_same_flow(weights, raft_small):
+def test_a_torch_file_of_the_same_tensors_gives_the_same_flow(weights):
     torch.save({f"module.{name}": tensor for name, tensor in load_file(weights).items()}, "weights.pth")
-    frames = sliding(0, 2)
-    assert (flow_of(flow_model("raft-small", "weights.pth"))(*frames) == raft_small(*frames)).all()
+    flows = [
+        flow_of(flow_model("raft-small", str(file)))(*sliding(0, 2)) for file in ("weights.pth", weights)
+    ]
+    assert flows[0].any() and np.array_equal(*flows)
 
 
 @slow
@@ -132,7 +132,7 @@ def test_a_torch_file_of_the_same_tensors_gives_the_same_flow(weights, raft_smal
     [("splatflow", "cupy"), ("scv4", "torch_scatter"), ("separableflow", "GANet"), ("streamflow", "a pair")],
 )
 def test_a_model_that_ptlflow_cannot_run_here_is_explained(name, cause, videos):
-    tensors = raft.architecture_of(name)().state_dict() if name == "streamflow" else {}
+    tensors = architecture_of(name)().state_dict() if name == "streamflow" else {}
     torch.save(tensors, "weights.pth")
     options = ["--flow-model", name, "--flow-weights", "weights.pth"]
     pipeline(*own_folders("videos", videos), *options).refused(name, cause, "another --flow-model")
@@ -141,7 +141,7 @@ def test_a_model_that_ptlflow_cannot_run_here_is_explained(name, cause, videos):
 @slow
 def test_a_checkpoints_hyper_parameters_count_as_they_do_in_ptlflow():
     torch.manual_seed(0)
-    tensors = raft.architecture_of("vcn-small")().state_dict()
+    tensors = architecture_of("vcn-small")().state_dict()
     saved = {"extra_params": {"mean_bgr_L": [0.9, 0.1, 0.5]}}
     torch.save({"state_dict": tensors, "hyper_parameters": saved}, "weights.ckpt")
     torch.save(tensors, "bare.pth")
@@ -154,7 +154,6 @@ def test_a_checkpoints_hyper_parameters_count_as_they_do_in_ptlflow():
     assert distance(ours, theirs).max() < distance(bare, theirs).max() / 100
 
 
-@slow
 def test_unknown_weights_list_the_known_ones(videos):
     pipeline(*own_folders("videos", videos), "--flow-weights", "sintell").refused("no file sintell", "things")
 
