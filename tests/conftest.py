@@ -11,6 +11,7 @@ import requests
 
 from commands import SMALL_NETWORK, build_stills, build_videos, fit, pipeline, running
 from datasets_on_disk import write_stills, write_videos
+from model_files import write_onnx
 from pipeline.shardset.storage import remote
 from pipeline.sources import download
 from stores import Site, free_port, s3_server
@@ -67,6 +68,12 @@ def _downloads_from_loopback_alone(monkeypatch):
 @pytest.fixture
 def stills(tmp_path):
     return write_stills(tmp_path / "my stills", 7)
+
+
+@pytest.fixture(scope="session")
+def onnx_depth(tmp_path_factory):
+    """A folder for `--depth-model`."""
+    return write_onnx(tmp_path_factory.mktemp("models") / "brightness")
 
 
 @pytest.fixture

@@ -19,14 +19,8 @@ def estimated(monkeypatch):
     return seen
 
 
-def test_only_new_stills_reach_the_depth_model(stills, shared, estimated, tmp_path):
-    command = [
-        *own_folders("stills", stills),
-        "--depth-model",
-        shared / "models/depth-small",
-        "--shard-size",
-        3,
-    ]
+def test_only_new_stills_reach_the_depth_model(stills, onnx_depth, estimated, tmp_path):
+    command = [*own_folders("stills", stills), "--depth-model", onnx_depth, "--shard-size", 3]
     pipeline(*command, "--out", "set").succeeded()
     write_still(stills, "new", 30)
     save(box(9), stills / "masks/002.png")

@@ -49,8 +49,8 @@ def test_raw_vectors_are_what_opencv_reads_and_one_bad_input_stops_no_other():
     pipeline("flow", "good.mp4", "--out", "out", *DIS).refused("not empty")
 
 
-def test_stills_give_the_builds_depth_and_flow(stills, shared):
-    model = ["--depth-model", shared / "models/depth-small", "--seed", 3]
+def test_stills_give_the_builds_depth_and_flow(stills, onnx_depth):
+    model = ["--depth-model", onnx_depth, "--seed", 3]
     pipeline("flow", stills / "images", "--stills", "--raw", "--out", "out", *model).succeeded("7 flow")
     pipeline(*own_folders("stills", stills), *model, "--out", "set").succeeded()
     for source, sample in samples_of("set").items():
@@ -61,14 +61,14 @@ def test_stills_give_the_builds_depth_and_flow(stills, shared):
         assert distance(pixels(flow), pixels(flows_in("set")[source])).mean() < 1
 
 
-def test_the_python_calls_repeat_with_a_seed_and_vary_without(shared):
+def test_the_python_calls_repeat_with_a_seed_and_vary_without(onnx_depth):
     depth = depth_of(box()) / 7
     assert np.array_equal(flow_from_depth(depth, 1), flow_from_depth(depth, 1))
     assert not np.array_equal(flow_from_depth(depth), flow_from_depth(depth))
     maker = FlowMaker(device="cpu", flow_model="dis", raw=True)
     flows = list(maker.video(map(Image.fromarray, sliding(0, 3))))
     assert [round(float(np.median(flow.vectors[..., 0]))) for flow in flows] == [SPEED, SPEED, -SPEED]
-    still = FlowMaker(device="cpu", depth_model=str(shared / "models/depth-small")).still(sliding(0, 1)[0], 5)
+    still = FlowMaker(device="cpu", depth_model=str(onnx_depth)).still(sliding(0, 1)[0], 5)
     assert np.array_equal(still.rgb(), flow_from_depth(still.depth, 5))
 
 

@@ -80,14 +80,12 @@ def test_a_wrong_root_is_explained(tmp_path):
     assert not Path("shards").exists()
 
 
-def test_mixed_builds_what_is_missing_and_holds_no_validation_video(shared):
+def test_mixed_builds_what_is_missing_and_holds_no_validation_video(onnx_depth):
     write_davis(Path("data/davis"))
     write_duts(Path("data/duts"))
     pipeline("build", "davis", *DIS).succeeded()
     pipeline("build", "davis-val", *DIS).succeeded()
-    pipeline("build", "mixed", "--depth-model", shared / "models/depth-small").succeeded(
-        "Taking shards/davis "
-    )
+    pipeline("build", "mixed", "--depth-model", onnx_depth).succeeded("Taking shards/davis ")
     parts = listing_of("shards/mixed")["parts"]
     assert [(part["name"], part["weight"]) for part in parts] == [("davis", 1), ("duts", 3)]
     assert videos_in("shards/mixed") == {"bear", "bus"}
