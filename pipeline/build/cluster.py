@@ -20,6 +20,8 @@ _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
 _WORKERS_A_GPU, _CORES_A_GPU_WORKER = 4, 2
 _GPU_MEMORY_FACTOR = 2  # a batch on a GPU, against the one picture for which a worker's memory is estimated
+# Or a worker spends its last second collecting torch's objects.
+_QUICK_EXIT = "import atexit, gc\natexit.register(gc.freeze)"
 _LOCAL_CONFIG = {
     # Dask's own value makes glibc return every freed tensor to the system, which nearly halves the speed.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
@@ -67,6 +69,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
                 dashboard_address=f"{_LOOPBACK}:0",
                 worker_dashboard_address=f"{_LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": False},
+                preload=[_QUICK_EXIT],
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.build.distribute import fill_shards
 from pipeline.build.fill import ShardJob
 from pipeline.build.options import SHARD_SIZES, BuildOptions
 from pipeline.build.plan import describe_videos, files_of, hash_inputs, plan_shards, shard_fingerprint
 from pipeline.build.reuse import earlier_estimates, estimate_keys
+from pipeline.build.shard_tasks import fill_shards, head_start_for_shards
 from pipeline.build.video_files import add_video_files
 from pipeline.common.console import note
 from pipeline.common.errors import UserError
@@ -72,6 +72,9 @@ def build_dataset(
             stack.callback(shutil.rmtree, output.scratch / "frames", ignore_errors=True)
             add_video_files(inventory, output.scratch / "frames", dataset)
             _check_files(inventory, options)
+        shard_items = plan_shards(dataset.kind, inventory.items, shard_size)
+        if not output.fingerprints:  # so every shard is missing, whatever the hashes will be
+            stack.enter_context(head_start_for_shards(shard_items, method, output.scratch, options))
         hashes, stamps = hash_inputs(inventory, method)
         if not options.prune:
             planned = (
@@ -81,7 +84,7 @@ def build_dataset(
             )
             output.refuse_losses(name, planned, describe_videos(inventory, hashes))
         jobs, keys = [], estimate_keys(inventory.items, method, hashes)
-        for number, items in enumerate(plan_shards(dataset.kind, inventory.items, shard_size)):
+        for number, items in enumerate(shard_items):
             slot = output.slot(name, number, shard_fingerprint(number, items, origin, method, hashes))
             own_stamps = {file: stamps[file] for item in items for file in files_of(item, method)}
             own_keys = {item.source: keys[item.source] for item in items} if keys else {}

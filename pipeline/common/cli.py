@@ -1,6 +1,8 @@
 """What every command shares: option types, option groups, and how a failure reaches the user."""
 
+import atexit
 import errno
+import gc
 import math
 import os
 import sys
@@ -30,6 +32,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 def run(command: click.Command) -> None:
     """Runs a command. Failures that the user can fix end in a message, and not in a traceback."""
     quieten_pillow()
+    atexit.register(gc.freeze)  # or the last half second goes on collecting torch's objects
     try:
         command.main(standalone_mode=False)
     except click.UsageError as error:

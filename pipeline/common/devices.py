@@ -1,10 +1,14 @@
 """Turns a `--device` option into devices that work, or says why a GPU does not."""
 
+import ctypes
 import os
 import re
 import shlex
 import sys
 import warnings
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
 
 from pipeline.common.errors import UserError
 from pipeline.common.nvidia import Gpu, installed_gpus
@@ -24,7 +28,7 @@ def find_devices(choice: str) -> list[str]:
     """
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", choice):
         raise UserError(f"Unknown device {choice!r}. Give --device auto, cpu, cuda or cuda:N.")
-    if choice == "cpu":
+    if choice == "cpu" or (choice == "auto" and _has_no_driver()):
         return ["cpu"]
 
     import torch
@@ -51,6 +55,16 @@ def describe_gpu(device: str) -> Gpu | None:
 
     uuid = str(torch.cuda.get_device_properties(device).uuid)
     return next((gpu for gpu in installed_gpus() if gpu.uuid == uuid), None)
+
+
+def _has_no_driver() -> bool:
+    """Whether torch is sure to see no GPU, which spares the seconds of importing it to ask."""
+    if "torch" in sys.modules or Path("/dev/kfd").exists() or "rocm" in version("torch"):  # AMD's
+        return False
+    with suppress(OSError):
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return False
+    return not installed_gpus()
 
 
 def _has_kernels(number: int) -> bool:

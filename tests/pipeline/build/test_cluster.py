@@ -8,15 +8,20 @@ import socket
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
+import torch
 
-from commands import finish, own_folders, pipeline, running, spawn, wait_for
+from commands import build_stills, finish, in_process, own_folders, pipeline, running, spawn, wait_for
 from datasets_on_disk import hashes_under, write_stills
+from model_files import write_raft_small, write_tiny_dpt
 from pipeline.build import cluster
 from pipeline.build.distribute import Needs, Task, run_tasks
 from pipeline.build.options import BuildOptions
+from pipeline.build.plan import hash_inputs
+from pipeline.build.shard_tasks import fill_shards
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +41,7 @@ def clean(command, tmp_path_factory):
 
 
 def wait_for_a_shard(process):
-    wait_for(process, "shards/stills/.unfinished/*.json")
+    wait_for(process, "shards/stills/.unfinished/*.receipt")
 
 
 def workers_of(process):
@@ -58,17 +63,20 @@ def test_two_workers_give_the_bytes_of_one_listen_on_loopback_and_keep_a_second_
     assert hashes_under("shards/stills") == clean
 
 
-def test_models_give_the_same_bytes_on_any_number_of_workers(shared, stills, videos):
-    models = shared / "models"
-    raft = ["--flow-model", "raft-small", "--flow-weights", models / "raft-small/model.safetensors"]
+def test_models_give_the_same_bytes_on_any_number_of_workers(stills, videos, tmp_path):
+    def one_by_one(jobs, options):  # a single job runs in this process
+        return [fill_shards([job], options)[0] for job in jobs]
+
+    raft = ["--flow-model", "raft-small", "--flow-weights", write_raft_small(tmp_path / "raft.safetensors")]
     builds = {
-        "depth": [*own_folders("stills", stills), "--depth-model", models / "dpt-tiny-random"],
+        "depth": [*own_folders("stills", stills), "--depth-model", write_tiny_dpt(tmp_path / "dpt")],
         "flow": [*own_folders("videos", videos), *raft],
     }
     for name, build in builds.items():
-        for workers in (1, 2):
-            options = ["--shard-size", 4, "--device", "cpu", "--workers", workers]
-            spawn("pipeline", *build, *options, "--out", f"{name}{workers}").succeeded()
+        options = ["--shard-size", 4, "--device", "cpu"]
+        with patch("pipeline.build.dataset.fill_shards", one_by_one):
+            in_process("pipeline.__main__", *build, *options, "--out", f"{name}1").succeeded("Workers: 1")
+        spawn("pipeline", *build, *options, "--workers", 2, "--out", f"{name}2").succeeded()
         assert hashes_under(f"{name}1") == hashes_under(f"{name}2")
 
 
@@ -105,6 +113,29 @@ def test_any_task_runs_and_its_result_is_handed_over_as_it_ends(tmp_path):
     assert results[0][2] != os.getpid()
 
 
+def test_a_single_task_starts_no_worker_unless_memory_is_tight(tmp_path):
+    task = Task(lambda device, progress: (os.getpid(), torch.get_num_threads()), samples=1)
+    roomy, tight = (Needs(tmp_path, False, memory, less_memory="") for memory in (1, 10**15))
+    assert run_tasks([task], roomy, BuildOptions()) == [(os.getpid(), 1)]
+    assert run_tasks([task], tight, BuildOptions())[0][0] != os.getpid()
+
+
+def test_workers_start_while_a_new_set_is_planned_and_change_no_byte(stills, monkeypatch):
+    def hash_once_a_worker_runs(*arguments):
+        while not workers_of(psutil.Process()):
+            time.sleep(0.01)
+        return hash_inputs(*arguments)
+
+    build_stills(stills, "--shard-size", 4, out="plain").succeeded()
+    monkeypatch.setattr("pipeline.build.shard_tasks._WORTH_A_HEAD_START", 1)
+    command = [*own_folders("stills", stills), "--depth-from", stills / "depth", "--shard-size", 4]
+    with patch("pipeline.build.dataset.hash_inputs", hash_once_a_worker_runs):
+        outcome = in_process("pipeline.__main__", *command, "--workers", 1, "--out", "set").succeeded()
+    assert outcome.text.count("Workers:") == 1 and not workers_of(psutil.Process())
+    assert hashes_under("set") == hashes_under("plain")
+    assert "Workers:" not in in_process("pipeline.__main__", *command, "--out", "set").succeeded().text
+
+
 def limited(kind, most):
     return {"preexec_fn": lambda: resource.setrlimit(kind, (most, most))}
 
@@ -136,7 +167,7 @@ def test_a_joined_cluster_gives_the_same_bytes_though_a_worker_is_killed_halfway
     with own_cluster(2) as (address, workers), running("pipeline", *command, "--scheduler", address) as build:
         scratch = Path("shards/stills/.unfinished")
         # Two drafts mean that each worker is inside a shard.
-        while len(list(scratch.glob("*.json"))) < 3 or len(list(scratch.glob(".*.draft"))) < 2:
+        while len(list(scratch.glob("*.receipt"))) < 3 or len(list(scratch.glob(".*.draft"))) < 2:
             assert build.poll() is None, finish(build).text
             time.sleep(0.01)
         os.killpg(workers[0].pid, signal.SIGKILL)
