@@ -4,12 +4,14 @@ import click
 
 from pipeline.commands.build import build, mix
 from pipeline.commands.flow import flow
+from pipeline.commands.reflow import reflow
 from pipeline.commands.sets import copy, export, inspect, select, verify
 from pipeline.common import cli
 
 _COMMANDS = [
     build,
     mix,
+    reflow,
     flow,
     select,
     copy,
