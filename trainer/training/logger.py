@@ -1,32 +1,31 @@
 """What a run shows of itself: a progress bar, `log.jsonl`, and TensorBoard curves and pictures."""
 
-import io
 import json
 import os
 import re
-import time
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, TextIO
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import torch
-from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard import summary
+from torch.nn.functional import interpolate
 from tqdm import tqdm
 
 from pipeline.common.console import progress_bar
 from pipeline.common.errors import UserError
 from trainer.data.batch import Batch
 
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
 LOG = "log.jsonl"
 EVENTS = "events.out.tfevents."
 _PICTURE_TAG = "train/image_flow_truth_prediction"
 _SAMPLES_SHOWN = 4
+_SIDE_SHOWN = 160  # at most. At 512, encoding the PNG would idle a GPU for most of a second.
 _LINE_START = b'{"step": '
 _WHOLE_LINE = re.compile(rb'^\{"step": (\d+), .*\}\r?\n', re.MULTILINE)
 _LONGEST_LINES = 1000  # bytes that hold at least one
@@ -46,8 +45,8 @@ class Logger:
 
 
 class _FileLogger(Logger):
-    def __init__(self, log: TextIO, events: BinaryIO, bar: "tqdm[NoReturn]") -> None:
-        self._log, self._events, self._bar = log, events, bar
+    def __init__(self, log: TextIO, board: "SummaryWriter", bar: "tqdm[NoReturn]") -> None:
+        self._log, self._board, self._bar = log, board, bar
         self._latest: dict[str, float] = {}
 
     def advance(self) -> None:
@@ -57,7 +56,8 @@ class _FileLogger(Logger):
         print(json.dumps({"step": step, **curves}), file=self._log, flush=True)
         for name, value in curves.items():
             tag = name.replace("_", "/", 1) if name.startswith("val_") else f"train/{name}"
-            _write_event(self._events, step, summary=summary.scalar(tag, value))
+            self._board.add_scalar(tag, value, step)
+        self._board.flush()  # so that a kill loses nothing that the log has
         self._latest |= {
             name: curves[name] for name in ("loss", "iou", "val_J_mean", "val_S") if name in curves
         }
@@ -65,36 +65,38 @@ class _FileLogger(Logger):
 
     def show(self, step: int, batch: Batch, predicted: Tensor) -> None:
         """One row for each sample: image, flow, truth, prediction."""
-        target = batch.image.shape[1] // 2
-        masks = (255 * mask[:, None].expand(-1, 3, -1, -1).byte() for mask in (batch.mask, predicted))
-        rows = torch.cat([batch.image[:, target], batch.flow[:, target], *masks], dim=3)[:_SAMPLES_SHOWN]
-        picture = Image.fromarray(rows.permute(0, 2, 3, 1).flatten(0, 1).cpu().numpy())
-        picture.save(data := io.BytesIO(), "JPEG", quality=90)  # torch's PNG would idle a GPU for a second
-        image = Summary.Image(
-            height=picture.height, width=picture.width, colorspace=3, encoded_image_string=data.getvalue()
-        )
-        _write_event(
-            self._events, step, summary=Summary(value=[Summary.Value(tag=_PICTURE_TAG, image=image)])
-        )
-
-
-def _write_event(events: BinaryIO, step: int, **content: Any) -> None:
-    """Writes in this thread. `SummaryWriter` has its own, which prints a traceback on a full disk."""
-    RecordWriter(events).write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
-    events.flush()
+        shown, target = batch.split(_SAMPLES_SHOWN)[0], batch.image.shape[1] // 2
+        masks = (shown.mask, predicted[:_SAMPLES_SHOWN])
+        greys = (255 * mask[:, None].expand(-1, 3, -1, -1).byte() for mask in masks)
+        rows = torch.cat([shown.image[:, target], shown.flow[:, target], *greys], dim=3)
+        side = min(rows.shape[2], _SIDE_SHOWN)
+        small = interpolate(rows.float(), (side, 4 * side), mode="area").byte()
+        self._board.add_image(_PICTURE_TAG, torch.cat(list(small), dim=1), step)
 
 
 @contextmanager
 def open_logger(run: Path, *, start: int, steps: int) -> Iterator[Logger]:
-    """Opens the run's logs after step `start`."""
+    """Opens the run's logs after step `start`. TensorBoard hides what a killed run logged past that."""
+    from torch.utils.tensorboard import SummaryWriter
+
     with (
         (run / LOG).open("a") as log,
-        (run / f"{EVENTS}{time.time():.6f}").open("ab") as board,
+        _no_traceback_of_a_full_disk(),
+        SummaryWriter(run.absolute(), purge_step=start + 1) as board,
         progress_bar(steps, "step", done=start) as bar,
     ):
-        _write_event(board, 0, file_version="brain.Event:2")
-        _write_event(board, start + 1, session_log=SessionLog(status=SessionLog.START))  # hides later steps
         yield _FileLogger(log, board, bar)
+
+
+@contextmanager
+def _no_traceback_of_a_full_disk() -> Iterator[None]:
+    """`SummaryWriter`'s thread would print an error that its next call raises in ours as well."""
+    usual = threading.excepthook
+    threading.excepthook = lambda fault: None if isinstance(fault.exc_value, OSError) else usual(fault)
+    try:
+        yield
+    finally:
+        threading.excepthook = usual
 
 
 def read_log(run: Path) -> list[dict[str, float]]:
