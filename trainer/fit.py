@@ -33,7 +33,12 @@ def _setting(flag: str, **details: Any) -> cli.Decorator:
 @option("--val-shards", metavar="SET", help="Score each checkpoint on this set, and keep the best.")
 @option("--allow-overlap", is_flag=True, help="Let --val-shards hold training videos.")
 @option("--model", metavar="depthflow|tsanet", show_default="depthflow")
-@option("--init", type=cli.path, metavar="RUN|FILE.pth", help="Start from this checkpoint's network.")
+@option(
+    "--init",
+    type=cli.path,
+    metavar="RUN|FILE.pth",
+    help="Start from this network, size, loss and augmentation.",
+)
 @_setting("--backbone", metavar="NAME", help="mit-b0, mit-b1, mit-b2, or a timm model such as resnet18.")
 @option("--backbone-weights", type=cli.path, metavar="FILE|DIR", help="In place of the hub's weights.")
 @option("--vit", metavar="NAME|DIR", help="Add a pretrained ViT, such as facebook/dinov2-small.")
@@ -44,7 +49,9 @@ def _setting(flag: str, **details: Any) -> cli.Decorator:
 @_setting("--taf/--no-taf", help="TSANet's Temporal Alignment Fusion.")
 @_setting("--sad/--no-sad", help="TSANet's Scale Alignment Decoder.")
 @option(
-    "--recipe", metavar="NAME|FILE.toml", help="quick, depthflow-pretrain, depthflow, tsanet, or your own."
+    "--recipe",
+    metavar="NAME|FILE.toml",
+    help="quick, finetune, depthflow-pretrain, depthflow, tsanet, or your own.",
 )
 @_setting("--steps", type=cli.POSITIVE)
 @_setting("--batch-size", type=cli.POSITIVE, help="Samples a step, over all ranks.")
@@ -88,7 +95,7 @@ def main(**options: Any) -> None:
     from trainer.training.run_folder import RunFolder
 
     start = InitialWeights.given(flags.init, flags.backbone_weights)
-    recipe = resolve_recipe(flags.recipe, options, start.init.architecture if start.init else None)
+    recipe = resolve_recipe(flags.recipe, options, start.inherited)
     name = "+".join(shard_set.store.name for shard_set in sets)
     out = flags.out or Path("runs", f"{recipe.model}-{name}")
     inputs = [Path(each) for each in (*flags.shards, flags.val_shards, recipe.vit) if each]

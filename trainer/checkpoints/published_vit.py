@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,7 +63,7 @@ class _Preprocessor(BaseModel):
 
 @dataclass(frozen=True)
 class PublishedVit:
-    """What `--vit` names. Its files are fetched only when they are needed."""
+    """What `--vit` names. Its files are fetched once, when they are needed."""
 
     source: str
 
@@ -72,13 +73,14 @@ class PublishedVit:
         path = Path(self.source).expanduser()
         return path if path.is_dir() else None
 
+    @cached_property
     def weights_file(self) -> Path:
-        """Returns the file of its tensors."""
+        """The file of its tensors."""
         return self._file(WEIGHT_FILES)
 
     def shape(self) -> VitShape:
         """Reads the sizes of its layers."""
-        config = self._config()
+        config = self._config
         hidden = int(config.hidden_size * config.mlp_ratio)
         if config.use_swiglu_ffn:
             hidden = 2 * ((int(hidden * 2 / 3) + 7) // 8 * 8)
@@ -100,20 +102,21 @@ class PublishedVit:
 
     def load_into(self, vit: Vit) -> None:
         """Gives a ViT of this shape the pretrained weights, and the normalisation that they expect."""
-        file = self.weights_file()
+        file = self.weights_file
         mismatch = f"{file} does not hold the ViT that its config.json describes"
         try:
             tensors = _translated(read_tensors(file), vit.grid)
         except (KeyError, RuntimeError):
             raise UserError(f"{mismatch}. Download or save it again.") from None
         given = _read(_Preprocessor, self._file(["preprocessor_config.json", "config.json"]))
-        usual = ((0.5,) * 3,) * 2 if self._config().model_type == "vit" else (IMAGENET_MEAN, IMAGENET_STD)
+        usual = ((0.5,) * 3,) * 2 if self._config.model_type == "vit" else (IMAGENET_MEAN, IMAGENET_STD)
         for name, own, default in zip(
             ("mean", "std"), (given.image_mean, given.image_std), usual, strict=True
         ):
             tensors[name] = torch.tensor(own or default).view(1, 3, 1, 1)
         load_strictly(vit, tensors, mismatch)
 
+    @cached_property
     def _config(self) -> _Config:
         config = _read(_Config, self._file(["config.json"]))
         if config.model_type not in _FAMILIES:

@@ -1,7 +1,7 @@
 """The weights that a new run starts from: a checkpoint's, a pretrained backbone's, or random ones."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.common.errors import UserError
@@ -18,7 +18,7 @@ from trainer.checkpoints.networks import local_weights, pretrained_network, rand
 from trainer.checkpoints.published_vit import PublishedVit
 from trainer.models.two_stream import TwoStream
 from trainer.training.learner import reseed
-from trainer.training.recipe import Recipe
+from trainer.training.recipe import Inherited, Recipe
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class InitialWeights:
 
     file: Path | None = None  # of --init or --backbone-weights
     init: CheckpointConfig | None = None
+    _vits: dict[str, PublishedVit] = field(default_factory=dict)  # each remembers the files that it has read
 
     @classmethod
     def given(cls, init: Path | None, backbone_weights: Path | None) -> "InitialWeights":
@@ -34,13 +35,18 @@ class InitialWeights:
         if init and backbone_weights:
             raise UserError("--init and --backbone-weights contradict each other. Leave one out.")
         if init:
-            return cls(weights_file(init), read_config(weights_file(init)))
+            return cls(file := weights_file(init), read_config(file))
         return cls(local_weights(backbone_weights) if backbone_weights else None)
+
+    @property
+    def inherited(self) -> Inherited | None:
+        """What `--init` passes on to the recipe."""
+        return Inherited(self.init.architecture, self.init.recipe) if self.init else None
 
     def sha256(self, recipe: Recipe) -> str | None:
         """Identifies the local files that a run starts from, if there are any."""
         vit = self._vit(recipe)
-        files = filter(None, [self.file, vit.weights_file() if vit and vit.folder else None])
+        files = filter(None, [self.file, vit.weights_file if vit and vit.folder else None])
         hashes = "".join(map(sha256_of, files))
         return hashlib.sha256(hashes.encode()).hexdigest() if hashes[64:] else hashes or None
 
@@ -75,4 +81,6 @@ class InitialWeights:
         return network
 
     def _vit(self, recipe: Recipe) -> PublishedVit | None:
-        return PublishedVit(recipe.vit) if recipe.vit and not self.init else None
+        if self.init or not recipe.vit:
+            return None
+        return self._vits.setdefault(recipe.vit, PublishedVit(recipe.vit))

@@ -1,11 +1,14 @@
-"""A run's settings: each from its flag, else the recipe, else `--init`, else the model's default recipe."""
+"""A run's settings: each from its flag, else the recipe, else `--init`, else the model's default recipe.
+
+Only the architecture differs: that of `--init` wins over the recipe's.
+"""
 
 import json
 import math
 from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     BeforeValidator,
@@ -25,6 +28,7 @@ from trainer.data.augmentation import Augmentation
 DEFAULT_MODEL = "depthflow"
 _MODELS = (DEFAULT_MODEL, "tsanet")  # each has a default recipe of its name
 _SHIPPED = Path(__file__).parent / "recipes"
+_KEPT_FROM_INIT = ("size", "iou_loss", "augment", "warp_stills")
 
 Sides = Annotated[
     list[Side],
@@ -84,6 +88,20 @@ class Recipe(Layers):
         return self.model_copy(update={"stills_steps": saved.get("stills_steps") or max(self.steps // 2, 1)})
 
 
+class Inherited(NamedTuple):
+    """The network that a run starts from, and the settings that it was trained with."""
+
+    network: Layers
+    recipe: Mapping[str, Any]
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        """The settings that hold unless the recipe or a flag gives another."""
+        kept = {name: self.recipe[name] for name in _KEPT_FROM_INIT if name in self.recipe}
+        # The image in place of flow is another input. Fresh flow is not, and the new sets may hold no depth.
+        return kept | ({"still_flow": "image"} if self.recipe.get("still_flow") == "image" else {})
+
+
 def read_recipe(name_or_file: str) -> dict[str, Any]:
     """Returns the keys of a recipe that ships, or of a TOML file."""
     return read_toml(name_or_file, _SHIPPED, "recipe")
@@ -95,19 +113,32 @@ def as_toml(settings: Mapping[str, Any]) -> str:
     return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in flat)
 
 
-def resolve_recipe(name_or_file: str | None, flags: Mapping[str, Any], init: Layers | None = None) -> Recipe:
-    """Merges the flags, the recipe, the network of `--init` and the model's defaults."""
-    written = read_recipe(name_or_file) if name_or_file else {}
-    chosen = (init.layers if init else {}) | written | _given(flags, Recipe)
-    if isinstance(table := chosen.get("augment", {}), dict):
-        chosen["augment"] = table | _given(flags, Augmentation)
+def resolve_recipe(
+    name_or_file: str | None, flags: Mapping[str, Any], init: Inherited | None = None
+) -> Recipe:
+    """Merges the flags, the recipe, what `--init` passes on and the model's defaults."""
+    chosen, given = read_recipe(name_or_file) if name_or_file else {}, _given(flags, Recipe)
+    if init:
+        _refuse_other_layers(init.network, given)
+        chosen = _merged(init.kept, chosen) | dict.fromkeys(Layers.model_fields) | init.network.layers
+    chosen = _merged(chosen, given | {"augment": _given(flags, Augmentation)})
     defaults = _default_recipe(str(chosen.get("model", DEFAULT_MODEL)))
-    recipe = validate(
+    return validate(
         Recipe, defaults | chosen, f"the recipe {name_or_file}" if name_or_file else "the options"
     )
-    if init and (different := differences(init.layers, recipe.layers)):
-        raise UserError(f"The checkpoint of --init has {different}. Leave that setting out, or match it.")
-    return recipe
+
+
+def _merged(weaker: Mapping[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges key by key, in the table `[augment]` too. Where that is no table, it stays to be refused."""
+    tables = [each.get("augment", {}) for each in (weaker, stronger)]
+    wrong = [table for table in tables if not isinstance(table, dict)]
+    return {**weaker, **stronger, "augment": wrong[0] if wrong else tables[0] | tables[1]}
+
+
+def _refuse_other_layers(network: Layers, flags: Mapping[str, Any]) -> None:
+    wanted = validate(Layers, network.layers | _given(flags, Layers), "the options")
+    if different := differences(network.layers, wanted.layers):
+        raise UserError(f"The checkpoint of --init has {different}. Leave that flag out, or match it.")
 
 
 def _given(flags: Mapping[str, Any], table: type[Table]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from PIL import Image
 from commands import evaluate, in_process
 from datasets_on_disk import distance, save
 from runs import config_of, weights_of
+from trainer.checkpoints.architecture import Architecture
+from trainer.checkpoints.networks import random_network
 from trainer.inference import Segmenter
 
 
@@ -37,18 +39,29 @@ def test_the_margins_are_the_authors_networks(backbone, release):
     assert distance(margin[::4, ::4], np.load(release / f"margin-{backbone}.npy")).max() < 0.001
 
 
+def named_as_released(network):
+    layers = {"predictor": network.decoder.predict}
+    for n, stage in enumerate(network.decoder.stages, start=1):
+        layers |= {f"conv{n}": stage.project, f"blend{n}": stage.blend, f"cbam{n}.conv1": stage.cbam.conv}
+        for name, gate in (("conv2", stage.cbam.channel_gate), ("conv3", stage.cbam.spatial_gate)):
+            layers |= {f"cbam{n}.{name}.0": gate[0], f"cbam{n}.{name}.1": gate[2]}
+    modules = {f"decoder.{name}.conv": layer for name, layer in layers.items()}
+    modules |= {"app_encoder": network.image_encoder, "mo_encoder": network.flow_encoder}
+    return {f"vos.{name}.{key}": x for name, each in modules.items() for key, x in each.state_dict().items()}
+
+
 @pytest.mark.slow
-def test_every_command_takes_the_file_and_loads_it_strictly(release, sets, videos):
-    file = filled(release, "mit-b0")
-    tensors = torch.load(file)
+def test_every_command_takes_the_file_and_loads_it_strictly(sets, videos):
+    network = random_network(Architecture(model="depthflow", backbone="mit-b0", size=512, width=256))
+    torch.save(tensors := named_as_released(network), file := Path("DepthFlow_mitb0.pth"))
     evaluate("--checkpoint", file, "--shards", sets / "held-out").succeeded("J&F", "overlap is not checked")
     clip = [videos / "images/swim", "--flow-model", "dis", "--out", "out"]
     in_process("trainer.predict", "--checkpoint", file, *clip).succeeded("3/3")
     small = ["--size", 64, "--batch-size", 1, "--steps", 1, "--out", "run"]
     in_process("trainer.fit", "--shards", sets / "mixed", "--init", file, *small).succeeded()
     assert config_of("run")["architecture"]["backbone"] == "mit-b0"
-    theirs = tensors.pop("vos.decoder.blend2.conv.weight")
-    torch.testing.assert_close(weights_of("run")["decoder.stages.1.blend.weight"], theirs, rtol=0, atol=2e-5)
+    torch.testing.assert_close(weights_of("run"), dict(network.state_dict()), rtol=0, atol=2e-5)
+    del tensors["vos.decoder.blend2.conv.weight"]
     torch.save(tensors, file)
     evaluate("--checkpoint", file, "--shards", sets / "held-out").refused("decoder.stages.1.blend.weight")
 

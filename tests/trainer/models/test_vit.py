@@ -104,13 +104,15 @@ def test_quick_takes_dinov2_from_the_hub_once_and_no_vit_leaves_it_out(sets, mon
     fit(sets / "mixed", "--recipe", "quick", "--no-vit", out="plain").succeeded("lr_decay cosine")
     assert not [name for name in weights_of("plain") if name.startswith("vit")]
     save_vit("cached")
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            published_vit,
-            "fetch_from_hub",
-            lambda _, names, __: next(filter(Path.exists, (Path("cached", name) for name in names))),
-        )
-        fit(sets / "mixed", "--recipe", "quick").succeeded()
+    asked = []
+
+    def fetch(_, names, __):
+        asked.append(names[0])
+        return next(filter(Path.exists, (Path("cached", name) for name in names)))
+
+    monkeypatch.setattr(published_vit, "fetch_from_hub", fetch)
+    fit(sets / "mixed", "--recipe", "quick").succeeded()
+    assert sorted(asked) == ["config.json", "model.safetensors", "preprocessor_config.json"]
     assert config_of("run")["architecture"]["vit"] == "facebook/dinov2-small"
     monkeypatch.delattr(published_vit, "fetch_from_hub")
     fit(sets / "mixed", "--recipe", "quick").succeeded("resumed at step 2")

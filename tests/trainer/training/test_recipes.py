@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from commands import evaluate, fit, in_process
 from runs import config_of, same_weights, weights_of
 from trainer.data.stream import TrainingStream
-from trainer.training.recipe import resolve_recipe
+from trainer.training.recipe import Inherited, resolve_recipe
 
 
 def test_the_defaults_are_depthflows():
@@ -91,10 +91,58 @@ def test_init_takes_a_checkpoints_network_and_weights_and_remembers_its_data(set
     evaluate("--checkpoint", "third", "--shards", sets / "videos").refused("trained on", "long")
 
 
+@pytest.fixture(scope="module")
+def tuned(sets, tmp_path_factory):
+    """A run whose size, loss and augmentation are not the defaults."""
+    folder = tmp_path_factory.mktemp("tuned")
+    fit(
+        sets / "videos", "--size", 72, "--iou-loss", 2, "--flips", "none", "--zoom", 1.5, out=folder
+    ).succeeded()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ([], (72, 2, "none", 1.5)),
+        (["--recipe", "finetune"], (72, 2, "none", 1.5)),
+        (["--flips", "vertical", "--iou-loss", 0], (72, 0, "vertical", 1.5)),
+        (["--recipe", "quick"], (448, 1, "horizontal", 1)),
+        (["--recipe", "tsanet", "--size", 64], (64, 0, "both", 1)),
+    ],
+)
+def test_init_keeps_its_network_over_any_recipe_and_its_settings_under_one(options, expected, tuned, sets):
+    command = ["--shards", sets / "stills", "--init", tuned, "--steps", 1, "--batch-size", 2, "--out", "run"]
+    for _ in range(2):
+        in_process("trainer.fit", *command, *options).succeeded()
+    recipe = config_of("run")["recipe"]
+    assert (recipe["size"], recipe["iou_loss"], *map(recipe["augment"].get, ("flips", "zoom"))) == expected
+    assert config_of("run")["architecture"] == config_of(tuned)["architecture"] | {"size": expected[0]}
+
+
+def test_a_recipe_changes_only_the_augmentation_that_it_gives_and_the_image_stays_a_stills_flow():
+    Path("mine.toml").write_text("augment.zoom = 2")
+    for trained, tuned in (("image", "image"), ("fresh", "stored")):
+        first = resolve_recipe("quick", {"still_flow": trained})
+        recipe = resolve_recipe("mine.toml", {}, Inherited(first, first.model_dump()))
+        assert (recipe.augment.flips, recipe.augment.zoom, recipe.still_flow) == ("horizontal", 2, tuned)
+
+
+def test_the_papers_stages_train_alike_from_any_checkpoint():
+    first = resolve_recipe("depthflow-pretrain", {})
+    others = {"zoom": 2, "shift": 0.1, "colour_jitter": 0.1, "turn_flow": 9, "still_flow": "image"}
+    other = resolve_recipe("quick", others)
+    assert resolve_recipe(None, {}, Inherited(first, first.model_dump())) == resolve_recipe(None, {})
+    for name in ("depthflow-pretrain", "depthflow", "tsanet"):
+        papers = resolve_recipe(name, {})
+        assert resolve_recipe(name, {}, Inherited(papers, other.model_dump())) == papers
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["--init", "{run}", "--width", 16], "--init has width 8, not 16"),
+        (["--init", "{run}", "--model", "tsanet"], "--init has model depthflow, not tsanet. Leave"),
         (["--init", "{run}", "--backbone-weights", "x"], "contradict"),
         (["--init", "nowhere"], "no checkpoint nowhere"),
         (["--no-taf"], "depthflow has no taf"),

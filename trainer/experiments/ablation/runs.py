@@ -22,7 +22,7 @@ from trainer.checkpoints.checkpoint import WEIGHTS, CheckpointConfig, read_confi
 from trainer.experiments.ablation.definition import Ablation, Arm
 from trainer.training.initial_weights import InitialWeights
 from trainer.training.plan import config_for
-from trainer.training.recipe import Recipe, resolve_recipe
+from trainer.training.recipe import Inherited, Recipe, resolve_recipe
 from trainer.training.run_folder import how_runs_differ
 
 _SET_BY_THE_RUNNER = {"out": None, "seed": None, "device": "auto"}
@@ -118,10 +118,10 @@ def _plan(
     start = InitialWeights.given(flags.init, flags.backbone_weights)
     options = [*written, f"--seed={seed}", f"--out={folder}", *([f"--init={after.folder}"] if after else [])]
     flags = _parse(options)
-    layers = after.recipe if after else start.init.architecture if start.init else None
+    inherited = Inherited(after.recipe, after.recipe.model_dump()) if after else start.inherited
     locations = [*flags.shards, flags.val_shards, *ablation.score_on.values()]
     sets = {location: open_set(location, flags.cache_dir, flags.cache_size) for location in locations}
-    recipe = resolve_recipe(flags.recipe, vars(flags), layers)
+    recipe = resolve_recipe(flags.recipe, vars(flags), inherited)
     return Run(arm.name, recipe, folder, after, options, flags, sets, ablation.score_on)
 
 
@@ -137,4 +137,4 @@ def _parse(options: list[str]) -> SimpleNamespace:
         return SimpleNamespace(**fit.main.make_context("fit", list(options), help_option_names=[]).params)
     except click.UsageError as error:
         message = without_urls(error.format_message()).rstrip(".")
-        raise UserError(f"{message}. Fix the list; see python -m trainer.fit --help.") from None
+        raise UserError(f"{message}. Fix the list; see flowshards fit --help.") from None
