@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.networks import dpt_hybrid
+from benchmarks.networks import dpt_hybrid, lively_network
 from commands import evaluate, fit, own_folders, spawn
 from datasets_on_disk import distance, pixels, samples_of, sliding, texture
 from pipeline.common.devices import describe_gpu, find_devices
@@ -174,6 +174,28 @@ def test_inference_fits_into_less_memory_than_its_batch_takes(gpu):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert torch.cuda.memory_stats()["num_ooms"] > refusals
+
+
+@pytest.mark.parametrize(
+    ("model", "backbone", "frames"), [("depthflow", "mit-b0", 10**4), ("tsanet", "resnet10t", 10**6)]
+)
+@torch.inference_mode()
+def test_inference_in_graphs_is_eager_inference(model, backbone, frames, gpu, monkeypatch, capsys):
+    recipe = resolve_recipe(model, {"backbone": backbone, "size": 96, "width": 16})
+    batches = torch.rand(2, 100, 3, 96, 96, device=gpu.device).split(32, dim=1)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+
+    def logits(expected_frames):
+        runner = Runner(lively_network(recipe), 96, gpu)
+        runner.expect(expected_frames)
+        encoded = [runner.encode(*pair) for pair in batches]
+        return torch.cat([runner.decode([maps] * len(runner.clip)) for maps in encoded])
+
+    eager = logits(0)
+    assert torch.dist(logits(frames), eager) < 0.03 * eager.norm()
+    assert len(replays) == 2 * (1 + 3)  # each half's check, and its whole batches
+    assert "without" not in capsys.readouterr().err
 
 
 def test_float16_weights_give_the_cpus_depth_and_a_build_stores_it(stills, tmp_path):

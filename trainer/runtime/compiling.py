@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from pipeline.common.errors import first_line
 from trainer.models.two_stream import TwoStream
 from trainer.runtime.hardware import Hardware
 
@@ -38,8 +37,3 @@ def compile_network(network: TwoStream) -> TwoStream:
         encoder.compile(dynamic=False, options=_OPTIONS)
     compiled.decode = torch.compile(compiled.decode, dynamic=False, options=_OPTIONS)  # type: ignore[method-assign]
     return compiled
-
-
-def cause_of(error: Exception) -> str:
-    """Says in one line why a fast path failed. The compiler wraps its backend's errors."""
-    return first_line(getattr(error, "inner_exception", error))

@@ -53,6 +53,15 @@ class Hardware:
         """Moves a network to the device, channels-last."""
         return network.to(device=self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
+    def place_for_training(self, network: nn.Module) -> nn.Module:
+        """Moves a network. On a CPU, its layer norms get float32 inputs, as autocast gives them on a GPU."""
+        if not self.is_gpu and self.precision != torch.float32:
+            for layer in network.modules():
+                # The CPU's kernel sums their gradients in the input's precision, which saturates.
+                if isinstance(layer, nn.LayerNorm):
+                    layer.register_forward_pre_hook(_in_float32)
+        return self.place(network)
+
     def place_for_inference(self, network: nn.Module) -> nn.Module:
         """Moves a network in evaluation mode, and casts once the weights that autocast would."""
         for layer in network.modules():
@@ -65,6 +74,10 @@ class Hardware:
         # A CUDA graph cannot hold autocast's cache of weights.
         enabled = self.precision != torch.float32
         return torch.autocast(self.device.type, self.precision, enabled=enabled, cache_enabled=False)
+
+
+def _in_float32(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(x.float() for x in inputs)
 
 
 def _precision(name: str, device: torch.device) -> torch.dtype:

@@ -1,60 +1,39 @@
-"""Compares a compiled or captured step with the eager one, before a run relies on it."""
+"""Checks a compiled or captured training step by its loss and by every layer's gradients."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from trainer.data.batch import Batch
+from trainer.runtime.check import Group, Reference
 from trainer.training.step import Step
 
 _SEED = 0
 _LOSS_SCALE = 1024.0  # keeps float16's gradients clear of underflow and of overflow
-_NUDGE = 1e-4  # of each weight: enough to change how the activations round
 
-# A tensor may differ by the sum of these shares: of the noise that rounding causes in it, of its own norm,
-# and of the norm of all gradients together.
-_OF_NOISE, _OF_ITSELF, _OF_ALL = 3.0, 0.05, 0.002
-
-
-class Disagreement(Exception):
-    """A step's loss or gradients are not the eager step's."""
+# A layer may differ by a wider share than the whole, since in a small one a single ReLU can tip the balance.
+_LAYER = partial(Group, share=0.2, kept=0.6)
+# One weight's gradient need only be there: a single number may well come out near zero.
+_WEIGHT = partial(Group, share=torch.inf, kept=0.01)
 
 
 class StepCheck:
-    """Holds the eager step's loss and gradients for some batches, to compare other steps with.
-
-    In half precision, rounding alone moves the gradients of some networks by a percent and of others by
-    half. So the tolerance is measured: the eager step runs again on weights that differ by a hair.
-    """
+    """Holds the eager step's loss and gradients for some batches, to compare other steps with."""
 
     def __init__(self, eager: Step, network: nn.Module, batches: Sequence[Batch]) -> None:
-        self._network, self._batches = network, batches
-        self._names = ["the loss", *(f"the gradient of {name}" for name, _ in network.named_parameters())]
-        self._expected, self._tolerances = [], []
-        for batch in batches:
-            expected = self._run(eager, batch)
-            with leaving_no_trace(network):
-                _nudge(network)
-                noise = _distances(self._run(eager, batch), expected)
-            norms = torch.stack([tensor.norm() for tensor in expected])
-            tolerance = _OF_NOISE * noise + _OF_ITSELF * norms
-            tolerance[1:] += _OF_ALL * norms[1:].norm()
-            self._expected.append(expected)
-            self._tolerances.append(tolerance)
+        self._network, self._batches, groups = network, batches, _groups_of(network)
+        self._references = [Reference(partial(self._run, eager, batch), network, groups) for batch in batches]
 
     def verify(self, step: Step) -> None:
         """Runs a step on each batch, and raises `Disagreement` or whatever the step raises."""
-        for batch, expected, tolerance in zip(self._batches, self._expected, self._tolerances, strict=True):
-            distances = _distances(self._run(step, batch), expected)
-            for name, distance, most in zip(self._names, distances, tolerance, strict=True):
-                if not distance <= most:
-                    fault = "differs from the eager step's" if distance.isfinite() else "is not finite"
-                    raise Disagreement(f"{name} {fault}")
+        for batch, reference in zip(self._batches, self._references, strict=True):
+            reference.verify(self._run(step, batch))
 
     def _run(self, step: Step, batch: Batch) -> list[Tensor]:
-        """The loss, then each weight's gradient, on the CPU."""
+        """Returns the loss, then each weight's gradient, on the CPU."""
         torch.manual_seed(_SEED)
         loss, _ = step(batch, torch.tensor(_LOSS_SCALE, device=batch.pixels.device))
         weights = self._network.parameters()
@@ -62,22 +41,15 @@ class StepCheck:
         return [tensor.to("cpu", copy=True) for tensor in (loss, *gradients)]
 
 
-@contextmanager
-def leaving_no_trace(network: nn.Module) -> Iterator[None]:
-    """Restores the weights and batch norm's statistics afterwards, and drops the gradients."""
-    before = {name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()}
-    try:
-        yield
-    finally:
-        network.load_state_dict(before)
-        network.zero_grad()
-
-
-@torch.no_grad()
-def _nudge(network: nn.Module) -> None:
-    for weight in network.parameters():
-        weight.mul_(1 + _NUDGE * torch.randn_like(weight))
-
-
-def _distances(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> Tensor:
-    return torch.stack([torch.dist(one, other) for one, other in zip(ours, theirs, strict=True)])
+def _groups_of(network: nn.Module) -> list[Group]:
+    """Returns the loss, each layer's gradients, each weight's gradient, and all gradients."""
+    numbers = {name: number for number, (name, _) in enumerate(network.named_parameters(), start=1)}
+    layers = defaultdict(list)
+    for name, number in numbers.items():
+        layers[name.rpartition(".")[0]].append(number)
+    return [
+        Group("the loss", [0]),
+        *(_LAYER(f"the gradient of {name}", own) for name, own in layers.items()),
+        *(_WEIGHT(f"the gradient of {name}", [own]) for name, own in numbers.items()),
+        Group("the whole gradient", list(numbers.values())),
+    ]

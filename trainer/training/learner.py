@@ -29,7 +29,7 @@ class Learner:
     def __init__(self, network: TwoStream, recipe: Recipe, hardware: Hardware, dist: Distributed) -> None:
         self.network, self.step = network, 0
         self._recipe, self._hardware, self._dist = recipe, hardware, dist
-        hardware.place(network)
+        hardware.place_for_training(network)
         if network.vit and not recipe.vit_lr:
             network.vit.backbone.requires_grad_(False)
         self._adam = Adam(network, recipe.lr, recipe.vit_lr, recipe.weight_decay)
@@ -44,7 +44,7 @@ class Learner:
         """The tensors that the checkpoint holds: the moving average, if there is one."""
         return self._average.tensors if self._average else self.network.state_dict()
 
-    def prepare(self, stream: TrainingStream, *, compiled: bool) -> None:
+    def prepare(self, stream: TrainingStream, *, compiled: bool | None) -> None:
         """Sets up the quickest step that gives the right gradients for the stream's next samples."""
         recipe, hardware, dist = self._recipe, self._hardware, self._dist
 
@@ -56,7 +56,7 @@ class Learner:
         if hardware.is_gpu:
             torch.backends.cuda.matmul.allow_tf32 = True
         self._forward_backward = choose_step(
-            self.network, recipe, hardware, dist, examples, compiled=compiled
+            self.network, recipe, hardware, dist, examples, steps=recipe.steps - self.step, compiled=compiled
         )
 
     def train_step(self, batch: Batch) -> StepOutput:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,7 +15,9 @@ from trainer.runtime.signals import StopRequest
 from trainer.training.learner import Learner
 from trainer.training.logger import Logger
 from trainer.training.recipe import Recipe
-from trainer.training.validation import Validation
+
+if TYPE_CHECKING:
+    from trainer.training.validation import Validation
 
 _REPORT_EVERY = 10
 _PICTURES_A_RUN = 20
@@ -27,7 +30,7 @@ def train(
     dist: Distributed,
     *,
     logger: Logger,
-    validation: Validation | None,
+    validation: "Validation | None",
     save: Callable[[], None],
     keep_if_best: Callable[[Rating], None],
     stop: StopRequest,

@@ -12,14 +12,12 @@ from trainer.runtime.distributed import Distributed
 from trainer.runtime.hardware import Hardware
 from trainer.runtime.memory import explain_out_of_memory, within_free_memory
 from trainer.runtime.signals import defer_signals
-from trainer.training.fast_paths import gains_by_compiling
 from trainer.training.learner import Learner
 from trainer.training.logger import Logger, ends_in_scores, open_logger
 from trainer.training.loop import train
 from trainer.training.plan import Plan, stream_for
 from trainer.training.recipe import Recipe
 from trainer.training.run_folder import BEST, RESUME, RunFolder
-from trainer.training.validation import Validation
 
 
 def fit(
@@ -42,6 +40,8 @@ def fit(
         stream = stream_for(plan.located, recipe, network.clip)
         validation = None
         if held_out:
+            from trainer.training.validation import Validation  # with all of scoring and inference
+
             validation = Validation(
                 held_out, network, plan.config, hardware, dist, allow_overlap=allow_overlap
             )
@@ -53,8 +53,6 @@ def fit(
         _resume(plan, learner, dist)
         steps = range(learner.step, recipe.steps)
         if steps:
-            if compiled is None:
-                compiled = gains_by_compiling(recipe, len(steps), hardware)
             learner.prepare(stream, compiled=compiled)
         logger = Logger()
         if dist.is_main:

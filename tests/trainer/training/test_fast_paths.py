@@ -10,7 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.networks import lively_network
-from commands import EVERY_SETTING, evaluate, finish, fit
+from commands import EVERY_SETTING, evaluate, finish, fit, in_process
+from cpu_graphs import RecordedGraph, imitate_graphs
 from datasets_on_disk import distance, sliding
 from runs import assert_close_weights, log_of
 from streams import stream_of
@@ -120,8 +121,8 @@ def assert_same_state(one, other):
     [
         (failing, "no compiler"),
         (with_gradient(float("nan")), "is not finite"),
-        (with_gradient(0.0), "differs from the eager step's"),
-        (changing(lambda output: 1.5 * output), "differs from the eager step's"),
+        (with_gradient(0.0), "differs from eager code's"),
+        (changing(lambda output: 1.5 * output), "differs from eager code's"),
     ],
     ids=["fails", "NaN gradients", "no gradients", "wrong outputs"],
 )
@@ -148,6 +149,46 @@ def test_both_encoders_share_a_graph_and_a_check_that_passes_changes_nothing(set
         fit(sets / "mixed", *options, "--steps", steps, way).succeeded()
     assert_same_state("run", "eager")
     assert len(graphs) == 2
+
+
+@pytest.mark.parametrize(
+    ("recipe", "steps", "seconds", "compiles"),
+    [
+        ("quick", 4500, 0.05, False),  # on an H100
+        ("quick", 4500, 0.4, True),  # on a small card
+        ("depthflow", 64_000, 0.15, True),
+        ("tsanet", 256_000, 0.13, True),
+        ("tsanet", 5000, 0.13, False),  # it has four sizes
+    ],
+)
+def test_compiling_must_repay_its_time(recipe, steps, seconds, compiles, monkeypatch):
+    monkeypatch.setattr(fast_paths, "can_compile", lambda _: True)
+    assert fast_paths.gains_by_compiling(resolve_recipe(recipe, {}), steps, None, seconds) == compiles
+
+
+def test_a_run_times_its_steps_to_choose_and_that_changes_nothing(sets, monkeypatch):
+    fit(sets / "mixed", out="eager").succeeded()
+    monkeypatch.setattr(fast_paths, "can_compile", lambda _: True)
+    monkeypatch.setattr(fast_paths, "compile_network", lambda network: network)
+    assert "ompil" not in fit(sets / "mixed", out="short").succeeded().text
+    monkeypatch.setattr(fast_paths, "_COMPILING_SECONDS", 1e-9)
+    fit(sets / "mixed", out="long").succeeded("Using torch.compile")
+    assert "ompil" not in fit(sets / "mixed", "--no-compile").succeeded().text
+    for run in ("short", "long"):
+        assert_same_state(run, "eager")
+
+
+def test_replayed_steps_of_two_sizes_are_the_eager_steps(sets, monkeypatch):
+    Path("sizes.toml").write_text(
+        'backbone = "test_resnet"\npretrained = false\nsize = [64, 72]\nwidth = 8\nbatch_size = 2\nsteps = 5'
+    )
+    command = ["trainer.fit", "--shards", sets / "mixed", "--recipe", "sizes.toml", "--device", "cpu"]
+    in_process(*command, "--out", "eager").succeeded()
+    imitate_graphs(monkeypatch)
+    monkeypatch.setattr(fast_paths, "can_capture", lambda *_: True)
+    in_process(*command, "--out", "run").succeeded("Using CUDA graphs")
+    assert RecordedGraph.replays == 2 + 5
+    assert_same_state("run", "eager")
 
 
 def test_a_capture_that_fails_or_is_stale_is_named_and_changes_nothing(sets, monkeypatch):
@@ -204,7 +245,7 @@ def test_a_long_stream_is_compiled_once_it_has_lasted_and_checked(
     monkeypatch.setattr(runner, "can_compile", lambda hardware: True)
     margins()
     assert not graphs
-    monkeypatch.setattr(runner, "_FRAMES_TO_REPAY_COMPILING", 4)
+    monkeypatch.setitem(runner._FRAMES_TO_REPAY, "torch.compile", 4)
     assert distance(margins(), expected).max() < 1e-5
     printed = capsys.readouterr().err
     assert said in printed if said else len(graphs) == 2 and "without" not in printed

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -105,6 +106,14 @@ def test_fresh_flow_needs_depth(stills):
 def test_the_run_is_named_after_the_model_and_the_set(sets):
     in_process("trainer.fit", "--shards", sets / "mixed", *SMALL_NETWORK, "--steps", 1).succeeded()
     assert Path("runs/depthflow-mixed/model.safetensors").is_file()
+
+
+@pytest.mark.slow
+def test_a_run_that_scores_nothing_imports_no_scoring_or_other_backbones(sets):
+    command = ["trainer.fit", "--shards", sets / "mixed", *SMALL_NETWORK, "--steps", 1]
+    imported = spawn(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).succeeded().text.split()
+    assert "timm" in imported
+    assert not {"trainer.scores", "trainer.inference", "transformers", "cv2", "sklearn"} & set(imported)
 
 
 @pytest.mark.slow
