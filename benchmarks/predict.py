@@ -1,7 +1,6 @@
 """`predict` as a whole, with quick models so that its own work shows, against the last release."""
 
 import io
-import os
 import subprocess
 import sys
 import tarfile
@@ -9,7 +8,6 @@ import time
 from collections.abc import Iterator
 from itertools import cycle, islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 import numpy as np
@@ -17,8 +15,7 @@ import torch
 from PIL import Image
 
 from benchmarks.material import Material
-from benchmarks.race import Result, Timing
-from pipeline.common.errors import UserError
+from benchmarks.race import Cost, Result, Timing, cost_of
 from pipeline.estimators import flow_model
 from pipeline.estimators.protocols import FramePair
 from pipeline.estimators.sizes import shrink
@@ -31,11 +28,6 @@ _RELEASE = "8c5768f"
 _CHECKOUT = Path(__file__).resolve().parents[1]
 _SIZE = 128
 _NETWORK = f"--backbone test_resnet --no-pretrained --width 16 --size {_SIZE} --batch-size 4 --lr 3e-3"
-
-
-class _Cost(NamedTuple):
-    wall: float
-    cpu: float  # of all threads
 
 
 def compare(material: Material, hardware: Hardware) -> Iterator[Result | Timing]:
@@ -56,7 +48,7 @@ def compare(material: Material, hardware: Hardware) -> Iterator[Result | Timing]
         folder / "run",
     )
 
-    def predict(code: Path, source: Path, *options: object) -> _Cost:
+    def predict(code: Path, source: Path, *options: object) -> Cost:
         given = ["--checkpoint", folder / "run", "--device", hardware.device, *options]
         return _run(code, "trainer.predict", source, *given, "--out", folder / f"{code.name}-{source.stem}")
 
@@ -108,14 +100,8 @@ def write_video(file: Path, pictures: list[Path], frames: int, size: tuple[int, 
     return file
 
 
-def _run(code: Path, module: str, *arguments: object) -> _Cost:
-    before, command = os.times(), [sys.executable, "-m", module, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=code)
-    if done.returncode:
-        raise UserError(f"{module} failed:\n{done.stderr}")
-    after = os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return _Cost(after.elapsed - before.elapsed, cpu)
+def _run(code: Path, module: str, *arguments: object) -> Cost:
+    return cost_of(sys.executable, "-m", module, *arguments, cwd=code)
 
 
 def _unpack_release(folder: Path) -> Path | None:

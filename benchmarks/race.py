@@ -1,13 +1,18 @@
 """Times two ways of doing one job, and says what came of it."""
 
 import math
+import os
+import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+
+from pipeline.common.errors import UserError
 
 Output = TypeVar("Output")
 
@@ -36,6 +41,22 @@ def _lap(work: Callable[[], Output], items: int) -> Lap[Output]:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return Lap(items / (time.perf_counter() - started), output)
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float  # of all threads and processes
+
+
+def cost_of(*command: object, cwd: Path | None = None) -> Cost:
+    """Runs a command, and returns the seconds that it took."""
+    before = os.times()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, cwd=cwd)
+    if done.returncode:
+        raise UserError(f"A command failed:\n{done.stderr}")
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Cost(after.elapsed - before.elapsed, cpu)
 
 
 def largest_gap(ours: Any, theirs: Any) -> float:
