@@ -15,9 +15,10 @@ from benchmarks.baselines import baseline_of, library_layers
 from benchmarks.material import Material
 from benchmarks.networks import lively_network
 from benchmarks.race import Result, largest_gap, race
-from trainer.data.frames import Frame
+from pipeline.common.threads import in_threads, usable_threads
+from pipeline.flow.frames import InputFrame
 from trainer.inference.runner import Runner
-from trainer.inference.segment import segment
+from trainer.inference.segment import NetworkInput, segment
 from trainer.models.two_stream import Features, TwoStream
 from trainer.runtime.compiling import can_compile
 from trainer.runtime.hardware import Hardware
@@ -31,22 +32,24 @@ _LONG_JOB = 10**6  # frames
 
 def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
     files = sorted((material.videos(1, 768 if hardware.is_gpu else 3) / "images").glob("*/*"))
-    images = [torch.tensor(np.asarray(Image.open(file))) for file in files]
-    frames = [Frame("", n, "", rgb, rgb.flip(0), tuple(rgb.shape[:2])) for n, rgb in enumerate(images)]
+    images = [np.array(Image.open(file)) for file in files]
+    frames = [(InputFrame("", rgb, place=n), rgb, rgb[::-1].copy()) for n, rgb in enumerate(images)]
     yield _compare("depthflow", frames, hardware)
     if can_compile(hardware):
         yield _compare("depthflow", frames, hardware, long_job=True)
     yield _compare("tsanet", frames[:384], hardware)
 
 
-def _compare(model: str, frames: list[Frame], hardware: Hardware, *, long_job: bool = False) -> Result:
+def _compare(model: str, frames: list[NetworkInput], hardware: Hardware, *, long_job: bool = False) -> Result:
     recipe = resolve_recipe(model, {})
     network = lively_network(recipe).eval()
     baseline, runner = baseline_of(network, hardware), Runner(network, _SIZE, hardware)
     runner.expect(_LONG_JOB if long_job else len(frames))
     plain, ours = race(
         lambda: _first_few(_predict_plainly(baseline, frames, hardware)),
-        lambda: _first_few(prediction.margin for _, prediction in segment(runner, frames)),
+        lambda: _first_few(
+            in_threads(lambda result: result[1].margin, segment(runner, frames), usable_threads())
+        ),
         items=len(frames),
     )
     largest = largest_gap(plain.output, 0)
@@ -62,27 +65,27 @@ def _compare(model: str, frames: list[Frame], hardware: Hardware, *, long_job: b
 
 
 @torch.inference_mode()
-def _predict_plainly(network: TwoStream, frames: list[Frame], hardware: Hardware) -> Iterator[Any]:
+def _predict_plainly(network: TwoStream, frames: list[NetworkInput], hardware: Hardware) -> Iterator[Any]:
     """Encodes every frame once, and then decodes each from its clip's features."""
     at_once = _GPU_BATCH if hardware.is_gpu else 1
     batches = [range(len(frames))[start : start + at_once] for start in range(0, len(frames), at_once)]
 
-    def resized(pictures: Iterable[Tensor]) -> Tensor:
-        stacked = torch.stack(list(pictures)).to(hardware.device).permute(0, 3, 1, 2) / 255
+    def resized(pictures: Iterable[Any]) -> Tensor:
+        stacked = (
+            torch.stack(list(map(torch.from_numpy, pictures))).to(hardware.device).permute(0, 3, 1, 2) / 255
+        )
         return interpolate(stacked, _SIZE, mode="bicubic", antialias=True).clamp(0, 1)
 
     with library_layers(hardware):
         encoded: list[Features] = []
         for batch in batches:
-            maps = network.encode(
-                resized(frames[n].image for n in batch), resized(frames[n].flow for n in batch)
-            )
+            maps = network.encode(resized(frames[n][1] for n in batch), resized(frames[n][2] for n in batch))
             encoded += map(list, zip(*(x.split(1) for x in maps), strict=True))
         for batch in batches:
             clip = [[encoded[min(max(n + step, 0), len(frames) - 1)] for n in batch] for step in network.clip]
             features = [list(map(torch.cat, zip(*step, strict=True))) for step in clip]
             logits = network.decode(features, (_SIZE, _SIZE))
-            margins = interpolate(logits[:, 1:] - logits[:, :1], frames[0].shape, mode="bicubic")
+            margins = interpolate(logits[:, 1:] - logits[:, :1], frames[0][1].shape[:2], mode="bicubic")
             yield from margins[:, 0].cpu().numpy()
 
 

@@ -30,7 +30,7 @@ from trainer.data.batch import Batch
 from trainer.data.decoding import resize_as_floats, resize_picture
 from trainer.data.frames import list_videos
 from trainer.inference.runner import Runner
-from trainer.inference.segment import segment
+from trainer.inference.stored import predict_stored
 from trainer.runtime.hardware import Hardware, as_input
 
 META = torch.device("meta")
@@ -83,8 +83,8 @@ def margins(run, sets, hardware, prepare=lambda network: None, batch_size=1):
     size = config.architecture.size
     runner = Runner(network, size, hardware)
     runner.batch_size = batch_size
-    frames = [listed.load(size) for video in list_videos(ShardSet(sets / "stills")) for listed in video]
-    return np.stack([prediction.margin for _, prediction in segment(runner, frames)])
+    predicted = predict_stored(runner, list_videos(ShardSet(sets / "stills")))
+    return np.stack([prediction.margin for _, prediction in predicted])
 
 
 def test_inference_that_runs_out_of_memory_gives_the_same_logits(learnt, sets):

@@ -18,13 +18,13 @@ from pipeline.estimators import depth_model, flow_model
 from pipeline.estimators.protocols import FramePair
 from pipeline.estimators.ptlflow_weights import architecture_of
 from pipeline.flow.batched import flow_pictures, stored_depths
+from pipeline.flow.maker import numbered
 from streams import stream_of
 from trainer.checkpoints.architecture import Architecture
 from trainer.checkpoints.networks import random_network
 from trainer.data.augment import augment
 from trainer.data.augmentation import Augmentation
 from trainer.data.batch import Batch
-from trainer.data.frames import Frame
 from trainer.data.loader import load_batches
 from trainer.inference import Segmenter
 from trainer.inference.runner import Runner
@@ -160,8 +160,7 @@ def test_the_driver_and_torch_describe_the_same_gpu(monkeypatch):
 def test_inference_fits_into_less_memory_than_its_batch_takes(gpu):
     network = random_network(Architecture(model="depthflow", backbone="resnet18", size=1024, width=256))
     runner = Runner(network, 1024, gpu)
-    pictures = map(torch.tensor, sliding(0, 20))
-    frames = [Frame("", number, "", rgb, rgb, (64, 96)) for number, rgb in enumerate(pictures)]
+    frames = [(frame, frame.rgb, frame.rgb) for frame in numbered(sliding(0, 20))]
 
     def margins():
         return [prediction.margin for _, prediction in segment(runner, frames)]

@@ -46,7 +46,11 @@ def test_no_folders_import_each_other_even_by_way_of_others(uses):
 
 def test_the_trainer_takes_only_the_base_of_the_pipeline_but_for_inference(uses):
     for folder in [folder for folder in uses if folder.startswith("trainer.")]:
-        allowed = BASE | ({"pipeline.flow", "pipeline.sources"} if folder == "trainer.inference" else set())
+        allowed = BASE | (
+            {"pipeline.estimators", "pipeline.flow", "pipeline.sources"}
+            if folder == "trainer.inference"
+            else set()
+        )
         assert {name for name in uses[folder] if name.startswith("pipeline.")} <= allowed, folder
 
 

@@ -1,7 +1,9 @@
 """The command `python -m trainer.evaluate`."""
 
 import json
+from contextlib import ExitStack
 from itertools import chain, count
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +12,8 @@ from click import Choice, option
 
 from pipeline.common import cli
 from pipeline.common.console import one_line, printable
+from pipeline.common.outputs import OwnedFolder, claim_file, claim_folder
+from pipeline.estimators.sam import refine_options
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
 from pipeline.sources.labels.mask_folder import MaskFolder
@@ -24,8 +28,9 @@ from trainer.scores.report import Report
 @option("--checkpoint", type=cli.path, metavar="RUN|FILE.pth", help="A run, or the authors' file.")
 @option("--shards", multiple=True, metavar="SET", help="May be given several times.")
 @option("--out", type=cli.path, metavar="DIR", help="Save the masks here, as [SET/]VIDEO/FRAME.png.")
+@refine_options
 @option("--allow-overlap", is_flag=True, help="Score videos that the checkpoint was trained on.")
-@option("--predictions", type=cli.path, metavar="DIR", help="Masks to score, as VIDEO/FRAME.png.")
+@option("--predictions", type=cli.path, metavar="DIR", help="Masks as VIDEO/FRAME.png, or predict's folder.")
 @option("--truth", type=cli.path, metavar="DIR", help="The true masks, likewise.")
 @option("--videos", type=cli.path, metavar="FILE", help="Score only the videos of this split list.")
 @reading_options
@@ -42,35 +47,47 @@ def main(**options: Any) -> None:
     """
     flags = SimpleNamespace(**options)
     for_checkpoint, for_folders = [flags.checkpoint, flags.shards], [flags.predictions, flags.truth]
-    if all(for_checkpoint) and not any([*for_folders, flags.videos, flags.object, flags.background]):
-        reports = _score_checkpoint(flags)
-    elif all(for_folders) and not any([*for_checkpoint, flags.out]):
-        cli.refuse_both(options, *EXCLUSIVE_READINGS)
-        reading = Reading(flags.mask_encoding or "auto", None, flags.object or (), flags.background or ())
-        predictions, truth = MaskFolder(flags.predictions), MaskFolder(flags.truth, reading)
-        protocol = find_protocol(flags.protocol or DEFAULT_PROTOCOL, all_frames=flags.all_frames)
-        reports = {"predictions": score_folders(predictions, truth, truth.videos(flags.videos), protocol)}
-    else:
+    only_checkpoint = [*for_checkpoint, flags.out, flags.refine, flags.sam_model, flags.sam_size]
+    only_folders = [*for_folders, flags.videos, flags.object, flags.background]
+    if (any(only_checkpoint) and any(only_folders)) or not (all(for_checkpoint) or all(for_folders)):
         raise click.UsageError(
             "Give --checkpoint with --shards, or --predictions with --truth, and only that way's options."
         )
+    cli.refuse_both(options, *EXCLUSIVE_READINGS)
+    inputs = [flags.checkpoint, *map(Path, flags.shards), *for_folders, flags.videos]
+    with ExitStack() as stack:
+        out = flags.out and stack.enter_context(claim_folder(flags.out, inputs, new=True))
+        write_json = flags.json and stack.enter_context(claim_file(flags.json, inputs))
+        reports = _score_checkpoint(flags, out) if flags.checkpoint else _score_folders(flags)
+        scores = _print(reports)
+        if write_json:
+            write_json(f"{json.dumps(scores, indent=1)}\n".encode())
 
-    if len(reports) > 1:
-        for name, report in reports.items():
-            print(printable(f"{one_line(name)}\n{tables.by_video(report)}\n"))
-        print(tables.by_set(reports))
-        scores = {"sets": {name: report.as_json() for name, report in reports.items()}}
-    else:
+
+def _print(reports: dict[str, Report]) -> dict[str, Any]:
+    """Prints the scores, and returns them as `--json` has them."""
+    if len(reports) == 1:
         (report,) = reports.values()
         print(printable(tables.by_video(report)))
-        scores = report.as_json()
-    if flags.json:
-        flags.json.parent.mkdir(parents=True, exist_ok=True)
-        flags.json.write_text(json.dumps(scores, indent=1) + "\n")
+        return report.as_json()
+    for name, report in reports.items():
+        print(printable(f"{one_line(name)}\n{tables.by_video(report)}\n"))
+    print(tables.by_set(reports))
+    return {"sets": {name: report.as_json() for name, report in reports.items()}}
 
 
-def _score_checkpoint(flags: SimpleNamespace) -> dict[str, Report]:
+def _score_folders(flags: SimpleNamespace) -> dict[str, Report]:
+    reading = Reading(flags.mask_encoding or "auto", None, flags.object or (), flags.background or ())
+    predictions, truth = MaskFolder(flags.predictions), MaskFolder(flags.truth, reading)
+    protocol = find_protocol(flags.protocol or DEFAULT_PROTOCOL, all_frames=flags.all_frames)
+    if len(videos := truth.videos(flags.videos)) == 1:
+        predictions.call_lone_video(*videos)
+    return {"predictions": score_folders(predictions, truth, videos, protocol)}
+
+
+def _score_checkpoint(flags: SimpleNamespace, out: OwnedFolder | None) -> dict[str, Report]:
     # Imported late: scoring folders does without torch.
+    from trainer.inference.path import choose_refiner
     from trainer.runtime.hardware import Hardware
     from trainer.scores.shards import score_checkpoint
 
@@ -80,14 +97,16 @@ def _score_checkpoint(flags: SimpleNamespace) -> dict[str, Report]:
         name = shard_set.store.name
         names = chain([name], (f"{name}-{number}" for number in count(2)))
         sets[next(free for free in names if free not in sets)] = shard_set
+    hardware = Hardware.choose(flags.device, flags.workers, flags.precision)
     return score_checkpoint(
         flags.checkpoint,
         sets,
-        Hardware.choose(flags.device, flags.workers, flags.precision),
+        hardware,
         protocol=flags.protocol,
         all_frames=flags.all_frames,
         allow_overlap=flags.allow_overlap,
-        out=flags.out,
+        refiner=choose_refiner(flags.refine, flags.sam_model, flags.sam_size, hardware),
+        out=out,
     )
 
 

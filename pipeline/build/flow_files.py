@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.build.encoding import encode_flow
 from pipeline.common.console import progress_bar
-from pipeline.common.files import refuse_used
+from pipeline.common.outputs import OwnedFolder
 from pipeline.common.threads import in_threads
 from pipeline.flow import FlowMaker
 from pipeline.flow.finding import Faults, find_sources
@@ -20,11 +20,12 @@ from pipeline.shardset.schema import DEPTH, FLOW
 from pipeline.sources.pictures import Picture
 
 
-def write_flow(paths: Sequence[Path], out: Path, maker: FlowMaker, *, stills: bool | None) -> None:
-    """Writes every input's flow. One that cannot be used is named, and the others are finished."""
-    refuse_used(out)
-    faults, options = Faults(), maker.options
+def write_flow(paths: Sequence[Path], folder: OwnedFolder, maker: FlowMaker, *, stills: bool | None) -> None:
+    """Writes every input's flow. One that cannot be used is reported, and the others are finished."""
+    faults, options, out = Faults(), maker.options, folder.path
     inputs = open_inputs(find_sources(paths, out, stills, faults), stills, faults)
+
+    maker.prepare(source.kind for source in (*inputs.photos, *inputs.videos))
 
     def with_params(photo: InputFrame) -> InputFrame:
         source = photo.name + photo.path.suffix  # as in a build
@@ -33,7 +34,7 @@ def write_flow(paths: Sequence[Path], out: Path, maker: FlowMaker, *, stills: bo
     with progress_bar(inputs.frames, "frame") as bar:
 
         def write(results: Iterable[tuple[InputFrame, Flow]]) -> None:
-            for _ in in_threads(partial(_write, out, options.raw), results):
+            for _ in in_threads(partial(_write, folder, options.raw), results):
                 bar.update()
 
         if inputs.photos:
@@ -45,7 +46,7 @@ def write_flow(paths: Sequence[Path], out: Path, maker: FlowMaker, *, stills: bo
     faults.raise_if_any()
 
 
-def _write(out: Path, raw: bool, result: tuple[InputFrame, Flow]) -> None:
+def _write(folder: OwnedFolder, raw: bool, result: tuple[InputFrame, Flow]) -> None:
     frame, flow = result
     height, width, _ = frame.rgb.shape
     members, _ = encode_flow(flow, (width, height))
@@ -56,6 +57,4 @@ def _write(out: Path, raw: bool, result: tuple[InputFrame, Flow]) -> None:
         )
     if raw and DEPTH in members:
         files[f"depth/{frame.name}.png"] = members[DEPTH]
-    for name, data in files.items():
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (out / name).write_bytes(data)
+    folder.commit([folder.draft(name, data) for name, data in files.items()])

@@ -8,6 +8,7 @@ import click
 from click import argument, option
 
 from pipeline.common import cli
+from pipeline.common.outputs import claim_folder
 from pipeline.flow.options import EXCLUSIVE, motion_options, stills_option
 
 
@@ -27,4 +28,5 @@ def flow(inputs: Sequence[Path], out: Path, stills: bool | None, **options: Any)
     from pipeline.build.flow_files import write_flow
     from pipeline.flow import FlowMaker
 
-    write_flow(inputs, out, FlowMaker(**options), stills=stills)
+    with claim_folder(out, [*inputs, options["flow_from"], options["depth_from"]], new=True) as folder:
+        write_flow(inputs, folder, FlowMaker(**options), stills=stills)

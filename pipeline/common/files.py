@@ -26,16 +26,16 @@ def is_system_file(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
-def refuse_used(out: Path) -> None:
-    """Refuses an output folder that already holds files."""
-    if out.exists() and not all(is_system_file(entry.name) for entry in out.iterdir()):
-        raise UserError(f"{out} is not empty. Give --out a new folder, so that nothing is overwritten.")
-
-
 def sha256_of(path: Path) -> str:
     """Returns a file's SHA-256 in hexadecimal."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """Returns what changes whenever a file is written, even if its time is set back."""
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
 
 
 def acquire_lock(file: Path, refusal: str | None = None) -> AbstractContextManager[object]:

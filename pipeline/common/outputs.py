@@ -15,7 +15,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.common.errors import UserError, some_of
-from pipeline.common.files import LOCK, SCRATCH, acquire_lock, commit, is_system_file, locked, sha256_of
+from pipeline.common.files import (
+    LOCK,
+    SCRATCH,
+    acquire_lock,
+    commit,
+    is_system_file,
+    locked,
+    sha256_of,
+    stamp_of,
+)
 
 RECORD = ".flowshards"
 
@@ -39,6 +48,7 @@ class OwnedFolder:
         self.path, self.scratch, self._record = path, scratch, record
         self.notes: dict[str, str] = {}
         self._hashes: dict[str, set[str]] = defaultdict(set)  # several while a file is being replaced
+        self._written: dict[str, tuple[int, ...]] = {}  # stamps, which spare hashing what was just written
         self._drafts: set[Path] = set()
         self._writing = threading.Lock()
         for line in record.read_bytes().splitlines() if record.is_file() else ():
@@ -59,6 +69,8 @@ class OwnedFolder:
         file = self.path / name
         if name not in self._hashes or not self._is_inside(name) or file.is_symlink() or not file.is_file():
             return False
+        if self._written.get(name) == stamp_of(file):
+            return True
         return not file.stat().st_size or sha256_of(file) in self._hashes[name]  # a power cut empties files
 
     def refuse_others(self, names: Iterable[str]) -> None:
@@ -94,6 +106,7 @@ class OwnedFolder:
             (file := self.path / name).parent.mkdir(parents=True, exist_ok=True)
             # A flush costs more than a small picture, so it is spent where an older file is at stake.
             (commit if stale or file.exists() else Path.replace)(path, file)
+            self._written[name] = stamp_of(file)
             self._drafts.discard(path)
         for name in stale:
             (self.path / name).unlink(missing_ok=True)
@@ -146,6 +159,7 @@ def claim_folder(
     """
     _refuse_inputs(path, inputs)
     _refuse_used(path, () if new else (RECORD, *marks))  # before the lock leaves a trace
+    is_new = not path.exists()
     with locked(path):
         _refuse_used(path, () if new else (RECORD, *marks))
         if (path / SCRATCH).is_symlink() or (path / RECORD).is_symlink():
@@ -159,6 +173,10 @@ def claim_folder(
             folder.discard()
             with suppress(OSError):  # unless it holds work to resume
                 folder.scratch.rmdir()
+            if is_new and [entry.name for entry in path.iterdir()] == [LOCK]:  # a refusal leaves nothing
+                with suppress(OSError):
+                    (path / LOCK).unlink()
+                    path.rmdir()
 
 
 @contextmanager

@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import repeat, takewhile
 from typing import TypeVar, cast
 
@@ -26,12 +27,13 @@ def usable_threads() -> int:
 def in_background(items: Iterable[Item]) -> Iterator[Item]:
     """Yields items that another thread takes from an iterable, a few ahead. None of them is None."""
     taken = in_threads(lambda coming: next(coming, None), repeat(iter(items)), 1, ahead=2 * usable_threads())
-    return cast("Iterator[Item]", takewhile(lambda item: item is not None, taken))
+    with closing(taken):  # which ends its thread
+        yield from cast("Iterator[Item]", takewhile(lambda item: item is not None, taken))
 
 
 def in_threads(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int = THREADS, ahead: int = 0
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Maps `work` over items in threads, in order. It holds few results at a time, and stops at a failure."""
     pool = ThreadPoolExecutor(threads)
     started: deque[Future[Result]] = deque()

@@ -3,16 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pipeline.common.console import note
 from pipeline.common.errors import UserError, some_of
+from pipeline.common.outputs import RECORD
 from pipeline.shardset.schema import Kind
 from pipeline.sources.folders import PICTURES, VIDEO_FILES, Folder, portable
 from pipeline.sources.frame_order import is_a_series
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.videos import timing_of
+
+_MARKS_OF_OUTPUTS = (RECORD, ".predictions.json")  # the second was written by earlier releases
 
 
 class Source(NamedTuple):
@@ -24,9 +28,24 @@ class Source(NamedTuple):
     folder: str  # for its results; "" for a command's only input
     shares_folder: bool = False  # with the other photos of a folder under `--stills`
 
+    @property
+    def title(self) -> str:
+        """Its name, or for a command's only video, the name of its file or folder."""
+        return self.name or portable(self.path.resolve().name if self.path.is_dir() else self.path.stem)
+
+    def files_in(self, folder: Folder) -> list[Path]:
+        """Returns the files that a folder of flow, depth or masks may hold for it."""
+        if self.kind == "stills":
+            return folder.files.get(self.name, [])
+        videos, own = _by_video(folder), {self.name or ".", self.title}
+        return [file for video in sorted(own) for files in videos.get(video, {}).values() for file in files]
+
+
+_by_video = lru_cache(maxsize=2)(Folder.by_video)
+
 
 class Faults:
-    """Names each input that cannot be used as it is met, so that the others can go on."""
+    """Reports each input that cannot be used as it is met, so that the others can go on."""
 
     def __init__(self) -> None:
         self.paths: list[Path] = []
@@ -99,9 +118,12 @@ def _in_folder(path: Path, top: str, out: Path, stills: bool | None) -> Iterator
     own = [] if stills else list(Folder(path, nested=False).files)
     # Folders inside a video's folder of frames hold its masks, flow or the like.
     nested = len(own) < 2 or not is_a_series(own)
-    if not nested and (inner := [each.name for each in path.iterdir() if each.is_dir() and each != out]):
+    outputs = [out, *(file.parent for file in path.glob("*/**/.*") if file.name in _MARKS_OF_OUTPUTS)]
+    if not nested and (
+        inner := [each.name for each in path.iterdir() if each.is_dir() and each not in outputs]
+    ):
         note(f"Note: {path} holds a video's frames, so its folders are not read: {some_of(inner)}.")
-    pictures, videos = (Folder(path, kinds, [out], nested=nested) for kinds in (PICTURES, VIDEO_FILES))
+    pictures, videos = (Folder(path, kinds, outputs, nested=nested) for kinds in (PICTURES, VIDEO_FILES))
     if not (pictures.files or videos.files):
         raise BadFile(path, "holds no pictures and no videos; check the path")
     for name, files in videos.files.items():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pipeline.estimators.protocols import Rgb
 from pipeline.estimators.sizes import shrink
 from pipeline.motion import MotionParams, synthesise, synthetic_picture
+from pipeline.sources.folders import Folder
 from pipeline.sources.frame_order import ALONE
 from pipeline.sources.pictures import BadFile, Picture
 
@@ -26,7 +27,9 @@ class InputFrame:
     picture: Picture | None = None  # where it came from a picture file
     companion: Path | None = None  # its depth map or flow picture, where the user gives them
     params: MotionParams | None = None  # for flow from depth
-    place: int | None = None  # in its video, where the frames' names may leave gaps
+    video: str | None = None  # the name of its video
+    place: int = 0  # in its video, where the frames' names may leave gaps
+    shot: int = 0  # the same for the frames between two scene cuts, once those are looked for
     seconds: Fraction | None = None  # when a video file shows it
     pixel_shape: Fraction = Fraction(1)  # a pixel's width over its height
     original: "InputFrame | None" = None  # of which this is a smaller copy
@@ -37,11 +40,18 @@ class InputFrame:
         """What messages call it."""
         return self.picture.path if self.picture else Path(self.name)
 
+    def name_in(self, folder: Folder) -> str:
+        """Returns the name of its file in a folder that the user gave. A lone video's may have a folder."""
+        for name in (self.name, f"{self.video}/{PurePosixPath(self.name).name}"):
+            if name in folder:
+                return name
+        raise BadFile(folder.path, f"has no file named {self.name}; give the folder of this input's files")
+
     def follows(self, other: "InputFrame") -> bool:
         """Whether no gap lies between the frame before and this one."""
-        return other.place is None or self.place == other.place + 1
+        return self.place == other.place + 1
 
-    def downscaled(self, max_side: int) -> "InputFrame":
+    def downscaled(self, max_side: int | None) -> "InputFrame":
         """Returns a copy of at most this size, which keeps the frame as its `original`."""
         return replace(self, rgb=shrink(self.rgb, max_side), original=self)
 
@@ -67,12 +77,11 @@ def with_neighbours(frames: Iterable[InputFrame]) -> Iterator[tuple[InputFrame, 
 
 def _next_to(frame: InputFrame, before: InputFrame | None, after: InputFrame | None) -> Neighbours:
     """Lazy, so that only a method that needs a neighbour meets the lack of one."""
-    if after and after.follows(frame):
-        yield 1, after
-    if before and frame.follows(before):
-        yield -1, before
-    if before or after:
+    near = [(1, after)] * bool(after and after.follows(frame))
+    near += [(-1, before)] * bool(before and frame.follows(before))
+    if not near and (before or after):
         raise BadFile(frame.path, ALONE)
+    yield from near
 
 
 class SyntheticFlow(NamedTuple):

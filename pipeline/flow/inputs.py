@@ -56,10 +56,17 @@ def _open_video(source: Source, *, trusted: bool) -> Video:
 
     Unless it is `trusted`, a folder's pictures must look like a video.
     """
-    path, prefix = source.path, PurePosixPath(source.name)
+    path, prefix, video = source.path, PurePosixPath(source.name), source.title
     if not path.is_dir():
         decoded = (
-            InputFrame(str(prefix / f"{n:05d}"), at.rgb(), seconds=at.seconds, pixel_shape=at.pixel_shape)
+            InputFrame(
+                str(prefix / f"{n:05d}"),
+                at.rgb(),
+                video=video,
+                place=n,
+                seconds=at.seconds,
+                pixel_shape=at.pixel_shape,
+            )
             for n, at in enumerate(in_background(decode_video(path)))
         )
         # One thread decodes, and another converts to RGB.
@@ -78,7 +85,7 @@ def _open_video(source: Source, *, trusted: bool) -> Video:
         raise BadFile(path, f"holds pictures that look unrelated; {_IF_PHOTOS}, and if not, --no-stills")
 
     def read(name: str) -> InputFrame:
-        return _read(str(prefix / name), files[name][0], places[name])
+        return _read(str(prefix / name), files[name][0], video, places[name])
 
     return Video(in_threads(read, places, usable_threads()), len(places))
 
@@ -99,6 +106,6 @@ def read_photos(sources: Iterable[Source], on_fault: Callable[[BadFile], None]) 
             yield result
 
 
-def _read(name: str, file: Path, place: int | None = None) -> InputFrame:
+def _read(name: str, file: Path, video: str | None = None, place: int = 0) -> InputFrame:
     picture = read_photo(file)
-    return InputFrame(name, picture.rgb(), picture, place=place)
+    return InputFrame(name, picture.rgb(), picture, video=video, place=place)

@@ -1,6 +1,7 @@
 """Flow for pictures with no labels: for `flow`, `predict` and users' own code."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,7 +12,8 @@ from PIL import Image
 
 from pipeline.common.devices import find_devices
 from pipeline.estimators.protocols import Rgb
-from pipeline.flow.frames import Flow, InputFrame, Neighbours, with_neighbours
+from pipeline.flow.finding import Source
+from pipeline.flow.frames import Flow, InputFrame, with_neighbours
 from pipeline.flow.methods import FlowMethod, choose_method
 from pipeline.flow.options import MotionOptions
 from pipeline.motion import MotionParams, quantise_depth, synthetic_picture
@@ -22,7 +24,6 @@ from pipeline.sources.pictures import BadFile, upright
 
 Frames = Iterable[InputFrame]
 OnFault = Callable[[BadFile], None] | None  # is told of a photo that is passed over; with None, it is raised
-FlowPath = Callable[[Frames, OnFault], Iterator[tuple[InputFrame, Flow]]]
 
 
 def flow_from_depth(depth: ArrayLike, seed: int | None = None) -> Rgb:
@@ -40,7 +41,9 @@ class FlowMaker:
 
     def __init__(self, *, device: str = "auto", **options: Any) -> None:
         self.options, self._device = MotionOptions(**options).for_own_files(), device
-        self._paths: dict[Kind, FlowPath] = {}
+        self._methods: dict[Kind, FlowMethod] = {}
+        self._models: dict[Kind, tuple[Any, str]] = {}  # each with its device
+        self._folders: dict[Kind, Folder] = {}
 
     def still(self, image: ArrayLike | Image.Image, seed: int | None = None) -> Flow:
         """Returns an image's flow from its depth. With no seed, each call draws other motion."""
@@ -52,46 +55,71 @@ class FlowMaker:
         """Yields each frame's flow to the next; the last frame's is to the one before."""
         return (flow for _, flow in self.run(numbered(frames), "videos"))
 
+    def method(self, kind: Kind) -> FlowMethod:
+        """Returns the way in which this kind of input gets its flow, with its model's files on disk."""
+        if kind not in self._methods:
+            self._methods[kind] = self._choose(self.options.for_kind(kind))
+        return self._methods[kind]
+
+    def settings(self, kind: Kind) -> list[object]:
+        """Returns all that decides this kind of input's flow, but given files. Models count by content."""
+        record, seed = self.method(kind).record(), self.options.seed
+        return [record.sha256 or str(record), record.settings, self.options.flow_max_side, seed]
+
+    def given_files(self, source: Source) -> list[Path]:
+        """Returns an input's depth maps or flow pictures, where the user gives them."""
+        folder = self._given(source.kind)
+        return source.files_in(folder) if folder else []
+
+    def prepare(self, kinds: Iterable[Kind]) -> None:
+        """Loads the models for these kinds of input, once."""
+        if new := sorted(set(kinds) - self._models.keys()):
+            self.options.note_unused(sorted({*new, *self._models}))
+        for kind in new:
+            model = self.method(kind).model
+            device = find_devices(self._device)[0] if model and model.uses_gpu else "cpu"
+            self._models[kind] = model and model.load(device), device
+
     def run(self, frames: Frames, kind: Kind, on_fault: OnFault = None) -> Iterator[tuple[InputFrame, Flow]]:
         """Yields each of some stills, or of one video's frames, with its flow. Models load on first use."""
-        if kind not in self._paths:
-            options = self.options.applied_to(kind)
-            self._paths[kind] = load_path(choose_method(options), options, self._device)
-        return self._paths[kind](of_one_size(frames) if kind == "videos" else frames, on_fault)
+        self.prepare([kind])
+        method, folder, (model, device) = self.method(kind), self._given(kind), self._models[kind]
+        # One draw for all frames that have none, so that masks neither flicker nor depend on a file's name.
+        params = MotionParams.sample(Random(self.options.seed))
+
+        def prepared() -> Iterator[tuple[InputFrame, Any]]:
+            for frame, neighbours in with_neighbours(of_one_size(frames) if kind == "videos" else frames):
+                with passing_over(on_fault):
+                    frame.params = frame.params or params
+                    frame.companion = folder.find(frame.name_in(folder)) if folder else None
+                    yield frame, method.prepare(frame, neighbours)
+
+        return method.estimate(model, prepared(), device)
+
+    def _choose(self, options: MotionOptions) -> FlowMethod:
+        return choose_method(options)
+
+    def _given(self, kind: Kind) -> Folder | None:
+        options = self.options.for_kind(kind)
+        if kind not in self._folders and (given := options.flow_from or options.depth_from):
+            self._folders[kind] = Folder(Path(given), DEPTH_MAPS if options.depth_from else FLOW_FILES)
+        return self._folders.get(kind)
 
 
-def load_path(method: FlowMethod, options: MotionOptions, device: str) -> FlowPath:
-    """Loads a method's model, and returns the function that gives a stream of frames their flow."""
-    device = find_devices(device)[0] if method.model and method.model.uses_gpu else "cpu"
-    model, given = method.model and method.model.load(device), options.flow_from or options.depth_from
-    folder = Folder(Path(given), DEPTH_MAPS if options.depth_from else FLOW_FILES) if given else None
-    # One draw for all frames that have none, so that masks do not flicker and a file's name changes nothing.
-    params = MotionParams.sample(Random(options.seed))
-
-    def prepare(frame: InputFrame, neighbours: Neighbours) -> Any:
-        if folder and frame.name not in folder:
-            raise BadFile(
-                folder.path, f"has no file named {frame.name}; give the folder of this input's files"
-            )
-        frame.params = frame.params or params
-        frame.companion = folder.find(frame.name) if folder else None
-        return method.prepare(frame, neighbours)
-
-    def prepared(frames: Frames, on_fault: OnFault) -> Iterator[tuple[InputFrame, Any]]:
-        for frame, neighbours in with_neighbours(frames):
-            try:
-                yield frame, prepare(frame, neighbours)
-            except BadFile as fault:
-                if not on_fault:
-                    raise
-                on_fault(fault)
-
-    return lambda frames, on_fault: method.estimate(model, prepared(frames, on_fault), device)
+@contextmanager
+def passing_over(on_fault: OnFault) -> Iterator[None]:
+    """Hands a `BadFile` to `on_fault`, or with none, lets it rise."""
+    try:
+        yield
+    except BadFile as fault:
+        if not on_fault:
+            raise
+        on_fault(fault)
 
 
 def numbered(frames: Iterable[ArrayLike | Image.Image]) -> Frames:
     """Names a caller's frames as a video file's are."""
-    return (InputFrame(f"{number:05d}", as_rgb(frame)) for number, frame in enumerate(frames))
+    return (InputFrame(f"{n:05d}", as_rgb(frame), video=".", place=n) for n, frame in enumerate(frames))
 
 
 def as_rgb(frame: ArrayLike | Image.Image) -> Rgb:

@@ -14,6 +14,7 @@ from pipeline.flow.frames import Flow, InputFrame, Neighbours, OpticalFlow, Synt
 from pipeline.flow.options import MotionOptions
 from pipeline.motion import colour_wheel, quantise_depth
 from pipeline.shardset.schema import Estimator
+from pipeline.sources.cuts import is_cut
 from pipeline.sources.maps import DepthKind, is_padded, read_depth_map, read_flow
 from pipeline.sources.pictures import BadFile, MadeOn, Picture, Pixels
 
@@ -97,7 +98,10 @@ class GivenDepth(FlowMethod):
 
 @dataclass(frozen=True)
 class EstimatedFlow(FlowMethod):
-    """Optical flow to the first usable neighbour, at up to `max_side` pixels. A lone frame has no motion."""
+    """Optical flow to the first usable neighbour in the same shot, at up to `max_side` pixels.
+
+    A frame that is alone in its video or shot has no motion.
+    """
 
     max_side: int | None = None
     raw: bool = False
@@ -110,11 +114,13 @@ class EstimatedFlow(FlowMethod):
         return super().memory(min(pixels, self.max_side**2) if self.max_side else pixels)
 
     def prepare(self, frame: InputFrame, neighbours: Neighbours) -> tuple[object, int, FramePair]:
-        first, size, step = frame.shrunk(self.max_side), frame.rgb.shape[:2], 0
+        first, size, step, is_alone = frame.shrunk(self.max_side), frame.rgb.shape[:2], 0, False
         for step, other in neighbours:
             if other and other.rgb.shape == frame.rgb.shape:
-                return frame.path, step, FramePair(first, other.shrunk(self.max_side), size)
-        if step:
+                earlier, later = (frame, other) if step > 0 else (other, frame)
+                if not (is_alone := is_cut(earlier.rgb, later.rgb)):
+                    return frame.path, step, FramePair(first, other.shrunk(self.max_side), size)
+        if step and not is_alone:
             raise BadFile(frame.path, "has no readable frame of its own size next to it")
         return frame.path, 0, FramePair(first, first, size)
 

@@ -1,5 +1,6 @@
 """The options that choose where motion comes from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -57,12 +58,17 @@ class MotionOptions:
 
     def applied_to(self, kind: Kind) -> Self:
         """Returns `for_kind`, with a note that names the options which it drops."""
-        motion = self.motion_for(kind)
-        dropped = _OPTIONS_OF_THE_OTHER[motion]
-        if unused := [f"--{name.replace('_', '-')}" for name in dropped if getattr(self, name)]:
-            hint = " (see --motion)" if kind == "videos" else ""
-            note(f"Not used, as these {kind} get their motion from {motion}{hint}: {', '.join(unused)}.")
+        self.note_unused([kind])
         return self.for_kind(kind)
+
+    def note_unused(self, kinds: Sequence[Kind]) -> None:
+        """Names the options that none of these kinds of input uses."""
+        if len(motions := set(map(self.motion_for, kinds))) != 1:
+            return
+        dropped = _OPTIONS_OF_THE_OTHER[motion := motions.pop()]
+        if unused := [f"--{name.replace('_', '-')}" for name in dropped if getattr(self, name)]:
+            inputs, hint = " and ".join(kinds), " (see --motion)" * ("videos" in kinds)
+            note(f"Not used, as these {inputs} get their motion from {motion}{hint}: {', '.join(unused)}.")
 
     def for_own_files(self) -> Self:
         """Bounds the size at which flow is estimated, unless the user has. A manifest's is native."""
@@ -72,7 +78,7 @@ class MotionOptions:
 stills_option = option(
     "--stills/--no-stills",
     default=None,
-    show_default="frames, if they look it",
+    show_default="auto-detect",
     help="Whether a folder's pictures are separate photos, or a video's frames.",
 )
 motion_options = group_of(

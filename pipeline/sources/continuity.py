@@ -31,11 +31,11 @@ def look_like_a_video(frames: Sequence[Path]) -> bool:
         )
 
     firsts = np.unique(np.linspace(0, len(frames) - 2, _PAIRS, dtype=int)).tolist() if frames[1:] else []
-    scores = [_likeness(thumbnail(first), thumbnail(first + 1)) for first in firsts]
+    scores = [likeness(thumbnail(first), thumbnail(first + 1)) for first in firsts]
     return not scores or median(scores) >= _RELATED
 
 
-def _likeness(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
+def likeness(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
     """Returns the correlation of two pictures' detail, after the second is warped onto the first.
 
     Any two outlines on a plain backdrop can be warped to match, so what lies inside them decides.

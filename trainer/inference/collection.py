@@ -1,52 +1,70 @@
 """What `predict` does: segments any number of videos and photos, as far as that is still to do."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain, groupby
 from pathlib import Path
-
-from av import VideoFrame
+from typing import Any
 
 from pipeline.common.console import note, printable, progress_bar
-from pipeline.common.files import SCRATCH
+from pipeline.common.opencv import import_opencv
+from pipeline.common.outputs import Draft, OwnedFolder
+from pipeline.common.tables import csv_bytes
 from pipeline.common.threads import in_threads, usable_threads
-from pipeline.flow.finding import Faults, find_sources
+from pipeline.flow.finding import Faults, Source, find_sources
 from pipeline.flow.frames import InputFrame
 from pipeline.flow.inputs import Inputs, Video, open_inputs, read_photos
-from trainer.inference.ledger import Ledger
-from trainer.inference.output import MASKS, Output, is_written
-from trainer.inference.overlay import OverlayVideo, as_video_frame, draw_overlay
-from trainer.inference.segment import Prediction
+from pipeline.sources.labels.mask_folder import MASKS
+from trainer.inference.ledger import Job, Ledger
+from trainer.inference.output import COLUMNS, CUTOUTS, Output, picture_of, png_of, row_of
+from trainer.inference.overlay import draw_overlay
+from trainer.inference.prediction import Result
 from trainer.inference.segmenter import Segmenter
+from trainer.inference.video_writer import OVERLAY, TRANSPARENT, VideoWriter
 
 _PIXELS_IN_A_GROUP = 4 * 10**8
 
-Result = tuple[InputFrame, Prediction | None]  # None where the frame's files are written already
-
 
 def predict_all(
-    segmenter: Segmenter, paths: Sequence[Path], out: Path, wanted: Sequence[str], *, stills: bool | None
+    segmenter: Segmenter,
+    paths: Sequence[Path],
+    folder: OwnedFolder,
+    kinds: Collection[str],
+    *,
+    stills: bool | None,
 ) -> None:
-    """Writes every input's results. One that cannot be used is named, and the others are finished."""
-    faults = Faults()
-    outputs = {source: Output(source, out, wanted) for source in find_sources(paths, out, stills, faults)}
-    settings = {kind: segmenter.settings(kind) for kind in {source.kind for source in outputs}}
-    ledger = Ledger(out, list(outputs.values()), settings)
-    inputs = open_inputs((output.source for output in ledger.pending), stills, faults)
-    if summary := _summary(inputs, done=len(outputs) - len(ledger.pending)):
+    """Writes every input's results. One that cannot be used is reported, and the others are finished."""
+    faults, ledger, out = Faults(), Ledger(folder), folder.path
+    sources, jobs, done = find_sources(paths, out, stills, faults), dict[Source, Job](), 0
+    settings = {kind: segmenter.settings(kind) for kind in sorted({source.kind for source in sources})}
+    for source in sources:
+        with faults.skipping():
+            if job := ledger.plan(
+                Output(source, kinds), settings[source.kind], segmenter.rough.given_files(source)
+            ):
+                jobs[source] = job
+            done += not job
+    inputs = open_inputs(jobs, stills, faults)
+    if summary := _summary(inputs, done):
         note(f"Inputs: {summary}")
-    if kinds := {source.kind for source in chain(inputs.photos, inputs.videos)}:
-        segmenter.prepare(kinds, inputs.frames or 0)
-        with ledger.claim(), progress_bar(inputs.frames, "frame") as bar:
-            _write_photos(segmenter, [outputs[source] for source in inputs.photos], faults, bar.update)
+    if pending := {source.kind for source in chain(inputs.photos, inputs.videos)}:
+        segmenter.prepare(pending, inputs.frames or 0)
+        with progress_bar(inputs.frames, "frame") as bar:
+            for job, drafts in _draft_photos(segmenter, [jobs[at] for at in inputs.photos], folder, faults):
+                ledger.commit(job, drafts)
+                bar.update()
             for source, video in inputs.videos.items():
                 with faults.skipping():
-                    _write_video(segmenter, video, outputs[source], bar.update)
-    if len(outputs) > 1:
+                    ledger.commit(
+                        jobs[source], _draft_video(segmenter, video, jobs[source], folder, bar.update)
+                    )
+                folder.discard()
+    if sources[1:]:
         print(printable(f"Results: {out}"))
-    elif only := next(filter(Output.is_complete, outputs.values()), None):
-        print(printable(f"Masks: {only.folder / MASKS}\nOverlay: {only.overlay}"))
+    elif sources and not faults.paths:
+        masks, overlay = out / sources[0].folder / MASKS, out / Output(sources[0], kinds).overlay
+        print(printable(f"Masks: {masks}\nOverlay: {overlay}"))
     faults.raise_if_any()
 
 
@@ -61,20 +79,21 @@ def _summary(inputs: Inputs, done: int) -> str:
     return "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
 
 
-def _write_photos(
-    segmenter: Segmenter, outputs: Sequence[Output], faults: Faults, advance: Callable[[], object]
-) -> None:
-    by_name = {output.source.name: output for output in outputs}
+def _draft_photos(
+    segmenter: Segmenter, jobs: Sequence[Job], folder: OwnedFolder, faults: Faults
+) -> Iterator[tuple[Job, list[Draft]]]:
+    by_name = {job.output.source.name: job for job in jobs}
 
-    def write(result: Result) -> None:
-        frame, output = result[0], by_name[result[0].name]
-        mask = output.write(*result)
-        if not is_written(output.overlay):
-            output.save(draw_overlay(frame.rgb, mask)[..., ::-1], output.overlay)
+    def draft(result: Result) -> tuple[Job, list[Draft]]:
+        (frame, prediction), job = result, by_name[result[0].name]
+        drafts, _ = _draft_pictures(job, result, folder)
+        if job.output.overlay not in job.kept:
+            _, jpeg = import_opencv().imencode(".jpg", draw_overlay(frame.rgb, prediction.mask)[..., ::-1])
+            drafts.append(folder.draft(job.output.overlay, jpeg.tobytes()))
+        return job, drafts
 
-    for photos in _in_groups(read_photos((output.source for output in outputs), faults.add)):
-        for _ in in_threads(write, segmenter.predict(photos, "stills", faults.add), usable_threads()):
-            advance()
+    for photos in _in_groups(read_photos((job.output.source for job in jobs), faults.add)):
+        yield from in_threads(draft, segmenter.predict(photos, "stills", faults.add), usable_threads())
 
 
 def _in_groups(photos: Iterable[InputFrame]) -> Iterator[Iterator[InputFrame]]:
@@ -89,34 +108,54 @@ def _in_groups(photos: Iterable[InputFrame]) -> Iterator[Iterator[InputFrame]]:
     return (group for _, group in groupby(photos, group_of))
 
 
-def _write_video(segmenter: Segmenter, video: Video, output: Output, advance: Callable[[], object]) -> None:
-    needs_overlay = not is_written(output.overlay)
+def _draft_video(
+    segmenter: Segmenter, video: Video, job: Job, folder: OwnedFolder, advance: Callable[[], object]
+) -> list[Draft]:
+    output = job.output
+    formats = {output.overlay: OVERLAY} | (
+        {output.cutout_video: TRANSPARENT} if CUTOUTS in output.kinds else {}
+    )
+    files = {name: folder.draft_path() for name in formats if name not in job.kept}
 
-    def write(result: Result) -> tuple[InputFrame, VideoFrame | None]:
-        frame, prediction = result
-        if not (prediction or needs_overlay):  # nothing needs its mask read back
-            return frame, None
-        mask = output.write(frame, prediction)
-        return frame, as_video_frame(draw_overlay(frame.rgb, mask)) if needs_overlay else None
+    def draft(result: Result) -> tuple[InputFrame, list[Draft], list[object], dict[str, Any]]:
+        (frame, prediction), (drafts, pictures) = result, _draft_pictures(job, result, folder)
+        shown = {
+            output.overlay: draw_overlay(frame.rgb, prediction.mask),
+            output.cutout_video: pictures.get(CUTOUTS),
+        }
+        frame.seconds = frame.place / video.rate if frame.seconds is None else frame.seconds
+        row = row_of(frame.name, frame.seconds, prediction)
+        return frame, drafts, row, {name: formats[name].convert(shown[name]) for name in files}
 
-    with OverlayVideo(output.overlay, output.out / SCRATCH, output.source.path, video.rate) as overlay:
-        for frame, picture in in_threads(write, _resumed(segmenter, video.frames, output), usable_threads()):
-            if picture:
-                overlay.add(picture, frame.seconds, frame.pixel_shape)
+    drafts, rows = [], []
+    with ExitStack() as stack:
+        writers = {
+            name: stack.enter_context(VideoWriter(file, formats[name], output.source.path, video.rate))
+            for name, file in files.items()
+        }
+        for frame, own, row, shown in in_threads(
+            draft, segmenter.predict(video.frames, "videos"), usable_threads()
+        ):
+            drafts += own
+            rows.append(row)
+            for name, writer in writers.items():
+                writer.add(
+                    shown[name], None if output.source.path.is_dir() else frame.seconds, frame.pixel_shape
+                )
             advance()
-        if needs_overlay:
-            overlay.finish()
+        for writer in writers.values():
+            writer.finish()
+    whole: dict[str, bytes | Path] = {output.table: csv_bytes(COLUMNS, rows), **files}
+    return drafts + [folder.draft(name, content) for name, content in whole.items() if name not in job.kept]
 
 
-def _resumed(segmenter: Segmenter, frames: Iterable[InputFrame], output: Output) -> Iterator[Result]:
-    """Yields a video's frames. The models start at the first that lacks a file."""
-    coming, before = iter(frames), deque[InputFrame](maxlen=2)
-    for frame in coming:
-        if output.lacks(frame.name):
-            # The frame before is a neighbour in the clip, and may in turn take its flow from the one before.
-            if len(before) == 2 and not before[1].follows(before[0]):
-                before.popleft()
-            yield from islice(segmenter.predict(chain(before, [frame], coming), "videos"), len(before), None)
-            return
-        before.append(frame)
-        yield frame, None
+def _draft_pictures(job: Job, result: Result, folder: OwnedFolder) -> tuple[list[Draft], dict[str, Any]]:
+    """Returns the drafts of the PNGs that a frame lacks, and its pixels of each kind."""
+    frame, prediction = result
+    pictures = {kind: picture_of(kind, frame.rgb, prediction) for kind in sorted(job.output.kinds)}
+    named = ((job.output.png(kind, frame.name), pixels) for kind, pixels in pictures.items())
+    return [
+        folder.draft(name, png_of(pixels, refined=prediction.refined))
+        for name, pixels in named
+        if name not in job.kept
+    ], pictures

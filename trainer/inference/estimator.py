@@ -1,27 +1,41 @@
-"""Chooses how new input gets its flow: as the user says, else with the model that training had."""
+"""Chooses how new input gets its flow: as the user says, else as training's was made."""
 
 from dataclasses import replace
+from typing import Any
 
 from pipeline.common.console import note
 from pipeline.common.errors import UserError
+from pipeline.flow.maker import FlowMaker
 from pipeline.flow.methods import FlowMethod, choose_method
 from pipeline.flow.options import MotionOptions
 from pipeline.shardset.schema import Estimator
 from trainer.checkpoints.checkpoint import CheckpointConfig
 
 
-def method_for(config: CheckpointConfig, options: MotionOptions) -> FlowMethod:
-    """Returns the method for options that are already applied to a kind of input, and names its model."""
-    if options.flow_from or options.depth_from:
-        return choose_method(options)
-    # The model of the part with the most weight, in the latest training that had any.
-    parts = sorted(config.trained_on, key=lambda part: (part.inherited, -part.weight))
-    used = (part.origin.estimator for part in parts)
-    trained = next((each for each in used if each.kind == options.motion and each.name != "given"), None)
-    method = choose_method(_defaulting_to(trained, options) if trained else options)
-    other = trained and not method.record().same_model(trained)
-    note(f"Motion: {method.record()}" + (f". Training had another model: {trained}." if other else "."))
-    return method
+class TrainedFlow(FlowMaker):
+    """Makes the flow that a checkpoint expects, and says by which model."""
+
+    def __init__(self, config: CheckpointConfig, options: MotionOptions, device: str) -> None:
+        super().__init__(device=device, **vars(options))
+        # First the part with the most weight, in the latest training.
+        parts = sorted(config.trained_on, key=lambda part: (part.inherited, -part.weight))
+        self._trained = [part.origin.estimator for part in parts]
+
+    def _choose(self, options: MotionOptions) -> FlowMethod:
+        is_given = bool(options.flow_from or options.depth_from)
+        alike = (each for each in self._trained if (each.name == "given") == is_given)
+        trained = next((each for each in alike if each.kind == options.motion), None)
+        if trained and not is_given:
+            options = _defaulting_to(trained, options)
+        record = (method := choose_method(options)).record()
+        if trained and record.same_model(trained) and not options.depth_kind:
+            kind: Any = trained.settings.get("depth_kind")
+            if kind != record.settings.get("depth_kind"):
+                method = choose_method(replace(options, depth_kind=kind or "inverse"))
+        if not is_given:
+            other = trained and not record.same_model(trained)
+            note(f"Motion: {record}" + (f". Training had another model: {trained}." if other else "."))
+        return method
 
 
 def _defaulting_to(trained: Estimator, options: MotionOptions) -> MotionOptions:

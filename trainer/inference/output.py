@@ -1,108 +1,109 @@
-"""The files that `predict` writes for one input: masks, soft maps, cut-outs and an overlay."""
+"""The files that `predict` writes for one input: their names, and each frame's pictures and measures."""
 
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from fractions import Fraction
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.PngImagePlugin import putchunk
 
-from pipeline.common.files import SCRATCH, temporary_in
 from pipeline.common.opencv import import_opencv
 from pipeline.flow.finding import Source
-from pipeline.flow.frames import InputFrame
-from pipeline.sources.pictures import read_picture
-from pipeline.sources.videos import Rgb, timing_of
-from trainer.inference.segment import Prediction
+from pipeline.sources.folders import Folder
+from pipeline.sources.labels.mask_folder import MASKS, REFINED, SOFT
+from pipeline.sources.videos import Rgb
+from trainer.inference.prediction import Prediction
 
-MASKS, SOFT, CUTOUTS = "masks", "soft", "cutouts"
-# A network is never quite sure. Unstretched, the object would be faintly clear and its background a haze.
-_ALPHA = np.rint(np.interp(np.arange(256), [12, 243], [0, 255])).astype(np.uint8)
+CUTOUTS = "cutouts"
+COLUMNS = ("mask", "seconds", "area", "left", "top", "width", "height", "confidence")
+_ALPHA = np.rint(np.interp(np.arange(256), [12, 243], [0, 255])).astype(np.uint8)  # 5-95% to 0-255
+_PNG_HEADER = 33  # bytes
 
 
 @dataclass(frozen=True)
 class Output:
-    """One input's results. A file has its name only once it is whole, so one that exists is done."""
+    """The names of one input's results, relative to `--out`."""
 
     source: Source
-    out: Path
-    wanted: Sequence[str]  # folders with a PNG for each frame
+    kinds: Collection[str]  # the folders with a PNG for each frame
 
     @property
-    def folder(self) -> Path:
-        return self.out / self.source.folder
-
-    @property
-    def overlay(self) -> Path:
+    def overlay(self) -> str:
         if self.source.shares_folder:
-            return self.folder / "overlays" / f"{self._own(self.source.name)}.jpg"
-        return self.folder / ("overlay.jpg" if self.source.kind == "stills" else "overlay.mp4")
+            return self._name(f"overlays/{self._own(self.source.name)}.jpg")
+        return self._name("overlay.jpg" if self.source.kind == "stills" else "overlay.mp4")
 
-    def file(self, folder: str, frame: str) -> Path:
+    @property
+    def table(self) -> str:
+        return self._name("frames.csv")
+
+    @property
+    def cutout_video(self) -> str:
+        return self._name("cutout.webm")
+
+    def png(self, kind: str, frame: str) -> str:
         """Returns the PNG of a frame, or of the photo, in `MASKS`, `SOFT` or `CUTOUTS`."""
-        return self.folder / folder / f"{self._own(frame)}.png"
+        return self._name(f"{kind}/{self._own(frame)}.png")
 
-    def lacks(self, frame: str) -> list[str]:
-        """Returns the wanted folders that have no PNG for this frame yet."""
-        return [folder for folder in self.wanted if not is_written(self.file(folder, frame))]
+    def includes(self, name: str) -> bool:
+        """Whether one of its input's files is of a kind that is wanted."""
+        kind = (
+            CUTOUTS
+            if name == self.cutout_video
+            else PurePosixPath(name).relative_to(self.source.folder).parts[0]
+        )
+        return kind in self.kinds or kind not in (SOFT, CUTOUTS)
 
-    def is_complete(self) -> bool:
-        """Whether nothing is left to do."""
-        if not is_written(self.overlay):
-            return False
-        if self.source.kind == "stills":
-            return not self.lacks(self.source.name)
-        frames = timing_of(self.overlay).frames
-        return all(sum(map(is_written, self._pngs(folder))) == frames for folder in self.wanted)
+    def in_the_way(self, out: Path) -> Iterator[str]:
+        """Yields the files that exist under names that it may write."""
+        names, frames = [self.overlay], [self.source.name]
+        if self.source.kind == "videos":
+            names += [self.table, *[self.cutout_video] * (CUTOUTS in self.kinds)]
+            if self.source.path.is_dir():
+                frames = list(Folder(self.source.path, nested=False).files)
+            else:
+                pngs = (file for kind in self.kinds for file in (out / self._name(kind)).glob("?????*.png"))
+                frames = sorted({file.stem for file in pngs if file.stem.isdigit()})
+        names += [self.png(kind, frame) for kind in self.kinds for frame in frames]
+        return (name for name in names if (out / name).exists() or (out / name).is_symlink())
 
-    def existing(self) -> Iterator[Path]:
-        """Yields every file that lies where this input's results go, wanted this time or not."""
-        pngs = (file for folder in (MASKS, SOFT, CUTOUTS) for file in self._pngs(folder))
-        return filter(Path.exists, chain([self.overlay], pngs))
-
-    def write(self, frame: InputFrame, prediction: Prediction | None) -> NDArray[np.uint8]:
-        """Writes the PNGs that a frame lacks, and returns its mask as 0 and 255.
-
-        A frame that lacks none needs no prediction. Any thread may call it.
-        """
-        if prediction is None:
-            return np.asarray(read_picture(self.file(MASKS, frame.name)).image)
-        mask = prediction.mask * np.uint8(255)
-        pictures = {
-            MASKS: lambda: mask,
-            SOFT: lambda: prediction.grey,
-            CUTOUTS: lambda: _cutout(frame.rgb, prediction.grey),
-        }
-        for folder in self.lacks(frame.name):
-            self.save(pictures[folder](), self.file(folder, frame.name))
-        return mask
-
-    def save(self, pixels: NDArray[np.uint8], file: Path) -> None:
-        """Saves grey levels, BGR or BGRA. OpenCV takes half the time of Pillow."""
-        _, data = import_opencv().imencode(file.suffix, pixels)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with temporary_in(self.out / SCRATCH) as draft:
-            draft.write_bytes(data)
-            draft.replace(file)  # with no flush, which would cost more than the frame
+    def _name(self, name: str) -> str:
+        return str(PurePosixPath(self.source.folder, name))
 
     def _own(self, name: str) -> str:
         path = PurePosixPath(name)
         return str(path.relative_to(self.source.folder)) if self.source.shares_folder else path.name
 
-    def _pngs(self, folder: str) -> Iterator[Path]:
-        if self.source.shares_folder:
-            return iter([self.file(folder, self.source.name)])
-        return (self.folder / folder).glob("*.png")
 
-
-def is_written(file: Path) -> bool:
-    """Whether a file is there. A power cut can leave an empty one."""
-    return file.is_file() and file.stat().st_size > 0
-
-
-def _cutout(rgb: Rgb, grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Returns BGRA, black where it is clear, so that the file does not hold the hidden background."""
+def picture_of(kind: str, rgb: Rgb, prediction: Prediction) -> NDArray[np.uint8]:
+    """Returns a frame's mask, soft map or cut-out. A cut-out is BGRA, and black where it is clear."""
+    if kind != CUTOUTS:
+        return {MASKS: lambda: prediction.mask * np.uint8(255), SOFT: lambda: prediction.grey}[kind]()
     cv2 = import_opencv()
-    bgra, alpha = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGRA), cv2.LUT(grey, _ALPHA)
+    bgra, alpha = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGRA), cv2.LUT(prediction.grey, _ALPHA)
     return np.asarray(cv2.copyTo(cv2.insertChannel(alpha, bgra, 3), alpha))
+
+
+def png_of(pixels: NDArray[np.uint8], *, refined: bool) -> bytes:
+    """Encodes grey levels or BGRA. A refined one says so in its text, which stays with any copy."""
+    data, mark = import_opencv().imencode(".png", pixels)[1].tobytes(), io.BytesIO()
+    if refined:
+        putchunk(mark, b"tEXt", "\0".join(REFINED).encode())
+    return bytes(data[:_PNG_HEADER] + mark.getvalue() + data[_PNG_HEADER:])
+
+
+def row_of(name: str, seconds: Fraction, prediction: Prediction) -> list[object]:
+    """Returns a frame's row of `COLUMNS`. With no object it has no box and no confidence."""
+    start: list[object] = [f"{PurePosixPath(name).name}.png", round(float(seconds), 4)]
+    if not (area := int(np.count_nonzero(prediction.mask))):
+        return [*start, 0, *[None] * 5]
+    confidence = 0.5 + 0.5 * np.tanh(0.5 * prediction.margin[prediction.mask]).mean()
+    return [
+        *start,
+        area,
+        *import_opencv().boundingRect(prediction.mask.view(np.uint8)),
+        round(float(confidence), 4),
+    ]

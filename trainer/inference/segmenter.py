@@ -1,49 +1,59 @@
-"""From a checkpoint and plain frames to masks."""
+"""From plain frames to masks."""
 
-import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from PIL import Image
 
-from pipeline.common.files import sha256_of
-from pipeline.common.threads import in_threads, usable_threads
+from pipeline.common.console import note
+from pipeline.common.errors import UserError
 from pipeline.flow.frames import InputFrame
-from pipeline.flow.maker import OnFault, as_rgb, load_path, numbered, of_one_size
-from pipeline.flow.options import USER_FLOW_MAX_SIDE, MotionOptions
+from pipeline.flow.maker import OnFault, as_rgb, numbered, of_one_size
+from pipeline.flow.options import MotionOptions
 from pipeline.shardset.schema import Kind
-from trainer.checkpoints.checkpoint import load_checkpoint, weights_file
-from trainer.data.decoding import downscale_if_large
-from trainer.data.frames import Frame
-from trainer.inference.estimator import method_for
-from trainer.inference.runner import Runner
-from trainer.inference.segment import Prediction, segment
+from trainer.checkpoints.checkpoint import weights_file
+from trainer.inference.path import choose_refiner, predict_frames
+from trainer.inference.prediction import Prediction, Result
+from trainer.inference.rough import GivenMasks, MotionMasks, NetworkMasks, RoughMasks
 from trainer.runtime.hardware import Hardware
-
-_WithFlow = Callable[[Iterable[InputFrame], OnFault], Iterator[tuple[InputFrame, NDArray[np.uint8]]]]
 
 
 class Segmenter:
-    """Segments videos and images. It takes `trainer.predict`'s options by name, as in `flow_model="dis"`."""
+    """Segments videos and images. It takes `predict`'s options by name, as in `flow_model="dis"`.
+
+    With no checkpoint, the rough masks are those of `masks_from`, or else what moves, and are always refined.
+    """
 
     def __init__(
-        self, checkpoint: str | Path, *, device: str = "auto", precision: str = "auto", **options: Any
+        self,
+        checkpoint: str | Path | None = None,
+        refine: bool = False,
+        *,
+        masks_from: str | Path | None = None,
+        sam_model: str | Path | None = None,
+        sam_size: int | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        **options: Any,
     ) -> None:
-        self._options = MotionOptions(**options).for_own_files()
-        hardware = Hardware.choose(device, 0, precision)
-        self._file = weights_file(Path(checkpoint).expanduser())
-        network, self._config = load_checkpoint(self._file)
-        self._runner = Runner(network, self._config.architecture.size, hardware)
-        self._flow_paths: dict[Kind, _WithFlow] = {}
+        if checkpoint is not None and masks_from is not None:
+            raise UserError("Give a checkpoint or --masks-from, not both.")
+        hardware, motion = Hardware.choose(device, 0, precision), MotionOptions(**options)
+        self._refiner = choose_refiner(refine or checkpoint is None, sam_model, sam_size, hardware)
+        self.rough: RoughMasks
+        if checkpoint is not None:
+            self.rough = NetworkMasks(weights_file(Path(checkpoint).expanduser()), hardware, motion)
+        elif masks_from is not None:
+            self.rough = GivenMasks(Path(masks_from).expanduser())
+        else:
+            self.rough = MotionMasks(str(hardware.device), motion)
 
     def video(self, frames: Iterable[ArrayLike | Image.Image]) -> Iterator[Prediction]:
-        """Yields a prediction for each frame, in order. It reads only a few batches ahead."""
+        """Yields a prediction for each frame, in order. It reads a bounded number of frames ahead."""
         return (prediction for _, prediction in self.predict(numbered(frames), "videos"))
 
     def image(self, image: ArrayLike | Image.Image) -> Prediction:
@@ -53,54 +63,34 @@ class Segmenter:
 
     def settings(self, kind: Kind) -> list[object]:
         """Returns all that decides this kind of input's predictions, rounding aside."""
-        chosen = {name: value for name, value in vars(self._options.for_kind(kind)).items() if value}
-        return [sha256_of(self._file), *(f"{name} {Path(str(chosen[name]))}" for name in sorted(chosen))]
+        sam = self._refiner.sam if self._refiner else None
+        return [*self.rough.settings(kind), *([sam.sha256, sam.size] if sam else [])]
 
     def prepare(self, kinds: Iterable[Kind], frames: int = 0) -> None:
-        """Loads the models for these kinds of input, and compiles if this many frames repay it."""
-        for kind in sorted(set(kinds) - self._flow_paths.keys()):
-            self._flow_paths[kind] = self._load_flow_path(kind)
-        self._runner.expect(frames)
+        """Loads the models for these kinds of input, and about this many frames."""
+        self.rough.prepare(set(kinds), frames)
+        if self._refiner:
+            self._refiner.load(frames)
 
-    def predict(
-        self, frames: Iterable[InputFrame], kind: Kind, on_fault: OnFault = None
-    ) -> Iterator[tuple[InputFrame, Prediction]]:
+    def predict(self, frames: Iterable[InputFrame], kind: Kind, on_fault: OnFault = None) -> Iterator[Result]:
         """Yields each of some photos, or of one video's frames, with its prediction."""
         self.prepare([kind])
-        size, waiting = self._runner.size, deque[InputFrame]()
-        small = in_threads(
-            self._downscaled, of_one_size(frames) if kind == "videos" else frames, usable_threads()
+        by_motion = isinstance(self.rough, MotionMasks)
+        results = predict_frames(
+            of_one_size(frames) if kind == "videos" else frames,
+            partial(self.rough, kind=kind, on_fault=on_fault),
+            self._refiner,
+            trusts_rough=not by_motion,
         )
+        return _noting_stillness(results) if by_motion else results
 
-        def with_flow() -> Iterator[Frame]:
-            for number, (frame, flow) in enumerate(self._flow_paths[kind](small, on_fault)):
-                waiting.append(frame.original or frame)
-                image, picture = map(self._as_tensor, (frame.rgb, flow))
-                video = "" if kind == "videos" else str(number)  # photos are not each other's neighbours
-                place = number if frame.place is None else frame.place
-                yield Frame(video, place, frame.name, image, picture, shape=(size, size))
 
-        def at_full_size(prediction: Prediction) -> tuple[InputFrame, Prediction]:
-            frame = waiting.popleft()
-            return frame, replace(prediction, shape=frame.rgb.shape[:2])
-
-        return (at_full_size(prediction) for _, prediction in segment(self._runner, with_flow()))
-
-    def _downscaled(self, frame: InputFrame) -> InputFrame:
-        """Returns a frame at no more than the size that the flow model and the network need."""
-        most, sides = self._options.flow_max_side, frame.rgb.shape[:2]
-        for_network = math.ceil(self._runner.size * max(sides) / min(sides))
-        return frame.downscaled(max(most, for_network, USER_FLOW_MAX_SIDE)) if most else frame
-
-    def _as_tensor(self, rgb: NDArray[np.uint8]) -> torch.Tensor:
-        pixels = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))
-        # A downscaled frame is left for the device to resize.
-        return pixels if self._options.flow_max_side else downscale_if_large(pixels, self._runner.size)
-
-    def _load_flow_path(self, kind: Kind) -> _WithFlow:
-        options = self._options.applied_to(kind)
-        saw_images = kind == "stills" and self._config.recipe.get("still_flow") == "image"
-        if saw_images and not (options.flow_from or options.depth_from or options.depth_model):
-            return lambda frames, _: ((frame, frame.rgb) for frame in frames)
-        path = load_path(method_for(self._config, options), options, str(self._runner.device))
-        return lambda frames, on_fault: ((frame, flow.rgb()) for frame, flow in path(frames, on_fault))
+def _noting_stillness(results: Iterable[Result]) -> Iterator[Result]:
+    """Says of each shot in which nothing was found that nothing moves."""
+    for _, shot in groupby(results, lambda result: result[0].shot):
+        first, found = None, False
+        for frame, prediction in shot:
+            first, found = first or frame.name, found or prediction.low_res_logits.max() > 0
+            yield frame, prediction
+        if not found:
+            note(f"Nothing moves from {first} to {frame.name}, so those masks are empty. Try a --checkpoint.")

@@ -18,6 +18,7 @@ class Masks(typing.Protocol):
     """Masks by name, such as the pipeline's `MaskFolder`."""
 
     path: Path
+    refined: bool
 
     def __contains__(self, name: str) -> bool: ...
     def find(self, name: str) -> Path: ...
@@ -54,4 +55,5 @@ def score_folders(
             measures = [masks and measure_frame(protocol, *masks) for masks in in_threads(read, names)]
             report.add(truth.path.resolve().name if video == "." else video, measures)
             bar.update(len(names))
+    report.refined = predictions.refined
     return report

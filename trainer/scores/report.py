@@ -38,6 +38,7 @@ class Report:
     unscored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     partial: bool = False
+    refined: bool = False  # by SAM 2, which learnt from other labelled video
     frames_per_second: float | None = None
     _videos: dict[str, Measures] = field(default_factory=dict)
 

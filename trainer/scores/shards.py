@@ -3,25 +3,26 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-from PIL import Image
+import numpy as np
 
 from pipeline.common.console import progress_bar
 from pipeline.common.errors import UserError
-from pipeline.common.files import refuse_used
+from pipeline.common.outputs import OwnedFolder
 from pipeline.common.threads import in_threads
 from pipeline.shardset.in_use import reading
 from pipeline.shardset.reader import ShardSet
 from trainer.checkpoints.checkpoint import load_checkpoint
-from trainer.data.frames import Frame, FrameRef, list_videos
-from trainer.data.workers import load_in_workers
+from trainer.data.frames import FrameRef, list_videos
+from trainer.inference.output import png_of
+from trainer.inference.path import Refiner
+from trainer.inference.prediction import Prediction
 from trainer.inference.runner import Runner
-from trainer.inference.segment import Prediction, segment
+from trainer.inference.stored import StoredFrame, predict_stored
 from trainer.runtime.hardware import Hardware
 from trainer.runtime.memory import explain_out_of_memory
 from trainer.scores.protocols import DEFAULT_PROTOCOL, Protocol, find_protocol
@@ -44,11 +45,10 @@ def score_checkpoint(
     protocol: str | None = None,
     all_frames: bool = False,
     allow_overlap: bool = False,
-    out: Path | None = None,
+    refiner: Refiner | None = None,
+    out: OwnedFolder | None = None,
 ) -> dict[str, Report]:
     """Predicts and scores each set, and saves the masks under `out` if that is given."""
-    if out:
-        refuse_used(out)
     network, config = load_checkpoint(checkpoint)
     # Every set is checked before the first is scored.
     reports = {
@@ -56,6 +56,7 @@ def score_checkpoint(
             protocol_of(shard_set, protocol, all_frames),
             notes=provenance_notes(config, shard_set, allow_overlap=allow_overlap),
             partial=any(part.origin.partial for part in shard_set.parts),
+            refined=refiner is not None,
         )
         for name, shard_set in sets.items()
     }
@@ -69,16 +70,19 @@ def score_checkpoint(
             stack.enter_context(reading(shard_set))
         runner = Runner(network, config.architecture.size, hardware)
         runner.expect(labelled)
+        if refiner:
+            refiner.load(labelled)
 
-        def keep(folder: Path | None, soft: bool, name: str, prediction: Prediction) -> None:
+        def keep(prefix: str, soft: bool, name: str, prediction: Prediction) -> None:
             bar.update()
-            if folder:
-                _save_png(prediction.grey if soft else prediction.mask, folder, name)
+            if out:
+                pixels = prediction.grey if soft else prediction.mask * np.uint8(255)
+                out.write(f"{prefix}{name}.png", png_of(pixels, refined=prediction.refined))
 
         for name, report in reports.items():
-            folder = out / name if out and len(sets) > 1 else out
-            on_prediction = partial(keep, folder, report.protocol.is_soft)
-            scored = score_videos(runner, list_videos(sets[name]), report.protocol, on_prediction)
+            on_prediction = partial(keep, f"{name}/" if len(sets) > 1 else "", report.protocol.is_soft)
+            videos = list_videos(sets[name], config.recipe.get("still_flow", "stored"))
+            scored = score_videos(runner, videos, report.protocol, on_prediction, refiner=refiner)
             report.frames_per_second = scored.frames_per_second
             for video, frames in scored.videos.items():
                 report.add(video, frames)
@@ -103,32 +107,23 @@ def score_videos(
     protocol: Protocol,
     on_prediction: Callable[[str, Prediction], None] = lambda name, prediction: None,
     until: Callable[[], bool] = lambda: False,
+    refiner: Refiner | None = None,
 ) -> Scored:
     """Predicts and scores the labelled frames. `on_prediction` may be called from several threads."""
 
-    def measure(result: tuple[Frame, Prediction]) -> tuple[str, Measures | None]:
+    def measure(result: tuple[StoredFrame, Prediction]) -> tuple[str, Measures | None]:
         frame, prediction = result
         assert frame.truth is not None
         on_prediction(frame.name, prediction)
         predicted = prediction.grey if protocol.is_soft else prediction.mask
-        return frame.video, measure_frame(protocol, predicted, frame.truth.numpy())
+        return frame.video or frame.name, measure_frame(protocol, predicted, frame.truth)
 
-    needs_neighbours, hardware = len(runner.clip) > 1, runner.hardware
-    listed = [frame for video in videos for frame in video if frame.labelled or needs_neighbours]
     scores, started = defaultdict(list), time.perf_counter()
-    each: Callable[..., Iterator[Any]] = in_threads if hardware.is_gpu else map
-    with load_in_workers(
-        partial(FrameRef.load, size=runner.size), listed, workers=hardware.workers, pin=False
-    ) as frames:
-        for video, measures in each(measure, segment(runner, frames)):
+    each: Callable[..., Iterator[Any]] = in_threads if runner.hardware.is_gpu else map
+    with closing(predict_stored(runner, videos, refiner)) as predicted:
+        for video, measures in each(measure, predicted):
             scores[video].append(measures)
             if until():
                 break
     rate = sum(map(len, scores.values())) / (time.perf_counter() - started)
     return Scored({video: protocol.within_ends(frames) for video, frames in scores.items()}, rate)
-
-
-def _save_png(pixels: NDArray[Any], folder: Path, name: str) -> None:
-    file = folder / f"{name}.png"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).convert("L").save(file, compress_level=3)

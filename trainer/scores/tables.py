@@ -7,6 +7,9 @@ from trainer.scores.report import Report
 
 PAPERS_COLUMNS = {"JF_mean": "J&F", "J_mean": "J", "F_mean": "F", "S": "S", "F_max": "max F", "MAE": "MAE"}
 _HEADLINE = ("J_mean", "F_mean", "JF_mean", "S", "F_max", "MAE")
+_REFINED = (
+    "Note: SAM 2 learnt from other labelled video, so a refined score is not comparable with the papers'."
+)
 
 
 def by_video(report: Report) -> str:
@@ -20,6 +23,7 @@ def by_video(report: Report) -> str:
     )
     facts = [
         ("all frames" if protocol.all_frames else f"{protocol.name} protocol"),
+        *(["refined by SAM 2"] if report.refined else []),
         f"videos: {len(report.videos):,}, frames: {report.frames:,}",
         *([f"frames with no object left out: {report.empty_frames:,}"] if protocol.drops_empty else []),
         *([f"{report.frames_per_second:.1f} frames a second"] if report.frames_per_second else []),
@@ -30,6 +34,7 @@ def by_video(report: Report) -> str:
             "",
             *([f"Nothing to score in: {one_line(', '.join(report.unscored))}."] if report.unscored else []),
             *map(one_line, report.notes),
+            *([_REFINED] if report.refined else []),
             f"{headline}  ({'; '.join(facts)})",
         ]
     )
@@ -41,7 +46,7 @@ def by_set(reports: Mapping[str, Report]) -> str:
     columns = [column for column in PAPERS_COLUMNS if any(column in row for row in scores.values())]
     rows = [
         [
-            name + (" (partial)" if report.partial else ""),
+            name + " (partial)" * report.partial + " (refined)" * report.refined,
             f"{report.frames_per_second:.1f}",
             *(f"{100 * scores[name][column]:.1f}" if column in scores[name] else "-" for column in columns),
         ]

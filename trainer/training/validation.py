@@ -33,7 +33,8 @@ class Validation:
         allow_overlap: bool,
     ) -> None:
         self.notes: Sequence[str] = provenance_notes(config, shard_set, allow_overlap=allow_overlap)
-        videos, self._protocol = list_videos(shard_set), protocol_of(shard_set)
+        videos = list_videos(shard_set, config.recipe.get("still_flow", "stored"))
+        self._protocol = protocol_of(shard_set)
         if not any(
             self._protocol.within_ends([frame for frame in video if frame.labelled]) for video in videos
         ):

@@ -77,3 +77,7 @@ sam_options = group_of(
         help="The size at which SAM 2 sees each picture. 512 is about five times as quick.",
     ),
 )
+refine_options = group_of(
+    option("--refine", is_flag=True, help="Track what the network finds with SAM 2, for better masks."),
+    sam_options,
+)

@@ -1,6 +1,6 @@
-"""A folder of masks as `VIDEO/FRAME.png`, for scoring."""
+"""A folder of masks as `VIDEO/FRAME.png`, to score or to refine."""
 
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +12,45 @@ from pipeline.sources.labels.mask_values import Mask
 from pipeline.sources.labels.options import Reading
 from pipeline.sources.pictures import read_picture
 
+MASKS, SOFT = "masks", "soft"  # folders that `predict` writes
+REFINED = ("Comment", "Refined by SAM 2")  # the PNG text of a refined mask
+
 
 class MaskFolder(Folder):
-    """Reads the masks of a folder by name: as a build would with a `reading`, and else as predictions."""
+    """Reads the masks of a folder by name: as a build would with a `reading`, and else as predictions.
+
+    Predictions may lie as `predict` writes them. `refined` says whether one that was read is marked so.
+    """
 
     def __init__(self, path: Path, reading: Reading | None = None) -> None:
         super().__init__(path)
-        self._reading = reading
+        self._reading, self.refined = reading, False
+        self._soft: dict[Path, Path] = {}
+        for name, files in [] if reading else list(self.files.items()):
+            *folders, frame = name.split("/")
+            if MASKS in folders:
+                at = folders.index(MASKS)
+                plain, soft = (
+                    "/".join([*folders[:at], *kind, *folders[at + 1 :], frame]) for kind in ([], [SOFT])
+                )
+                # One of several photos has a folder of its own name.
+                for alias in [plain, *[plain.rpartition("/")[0]] * (folders[-2:] == [frame, MASKS])]:
+                    self.files.setdefault(alias, files)
+                if soft in self.files:
+                    self._soft[files[0]] = self.files[soft][0]
+
+    def call_lone_video(self, video: str) -> None:
+        """Takes the masks that lie in no video's folder for those of this video."""
+        for name in [name for name in self.files if "/" not in name]:
+            self.files.setdefault(str(PurePosixPath(video, name)), self.files[name])
 
     def read(self, name: str, *, soft: bool = False) -> Mask | NDArray[np.uint8]:
         """Returns a bool mask [H, W], or with `soft` a prediction's confidence from 0 to 255."""
-        picture = read_picture(self.find(name))
+        file = self.find(name)
+        picture = read_picture(self._soft.get(file, file) if soft else file)
         if self._reading:
             return mask_of(picture, self._reading)
+        self.refined |= REFINED in picture.image.info.items()
         confidence = prediction_of(picture)
         return confidence if soft else confidence > 127
 

@@ -14,7 +14,7 @@ from trainer.checkpoints.networks import random_network
 from trainer.data.decoding import resize_picture
 from trainer.data.frames import list_videos
 from trainer.inference.runner import Runner
-from trainer.inference.segment import segment
+from trainer.inference.stored import predict_stored
 from trainer.runtime.hardware import Hardware
 
 CLIP = (-1, 0, 1)
@@ -54,19 +54,16 @@ def test_training_clips_cross_a_shards_edge_but_never_a_gap_or_a_video(awkward):
 def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch, awkward):
     torch.manual_seed(0)
     network = random_network(Architecture(model="tsanet", backbone="test_resnet", size=64, width=8)).eval()
-    frames = {
-        frame.name: frame
-        for video in list_videos(ShardSet(awkward))
-        for frame in (at.load(64) for at in video)
-    }
+    videos = list_videos(ShardSet(awkward))
+    frames = {name: rest for video in videos for name, *rest in (at.load(64) for at in video)}
 
     def margin(clip):
         images, flows = (
-            torch.stack([resize_picture(getattr(frames[name], field), 64) for name in clip])[None] / 255
-            for field in ("image", "flow")
+            torch.stack([resize_picture(frames[name][field], 64) for name in clip])[None] / 255
+            for field in (0, 1)
         )
         logits = network(images, flows).detach()
-        background, foreground = interpolate(logits, frames[clip[1]].truth.shape, mode="bicubic")[0]
+        background, foreground = interpolate(logits, frames[clip[1]][2].shape, mode="bicubic")[0]
         return foreground - background
 
     expected = {clip[1]: margin(clip).numpy() for clip in CLIPS}
@@ -74,7 +71,7 @@ def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch
     network.image_encoder.register_forward_hook(lambda _, inputs, maps: encoded.append(len(inputs[0])))
     runner = Runner(network, 64, Hardware.choose("cpu", 0))
     runner.batch_size = batch
-    for frame, prediction in segment(runner, frames.values()):
+    for frame, prediction in predict_stored(runner, videos):
         np.testing.assert_allclose(prediction.margin, expected.pop(frame.name), atol=1e-6)
     assert not expected
     assert sum(encoded) == len(frames)

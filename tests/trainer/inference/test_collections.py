@@ -121,19 +121,17 @@ def test_flows_output_serves_for_several_inputs(run, videos):
     assert overlays() == ["clip/overlay.mp4", "walk/overlay.mp4"]
 
 
-@pytest.mark.parametrize("lost", range(7))
-def test_a_video_goes_on_from_its_first_missing_frame_as_if_unbroken(lost, tsanet, encoded):
+def test_a_videos_missing_files_are_made_again_and_the_others_stay(tsanet):
     numbers = [0, 1, 2, 10, 11, 12, 13]  # with a gap
     for number, frame in zip(numbers, sliding(0, 7), strict=True):
         save(frame, Path(f"clip/{number}.png"))
     predict(tsanet, "clip", "--soft").succeeded()
+    save(box(), Path("out/masks/1.png"))
     whole = results()
-    for file in ["overlay.mp4", *(f"soft/{number}.png" for number in numbers[lost:])]:
+    for file in ["overlay.mp4", "soft/2.png", "soft/11.png"]:
         Path("out", file).unlink()
-    encoded.clear()
     predict(tsanet, "clip", "--soft").succeeded()
     assert results() == whole
-    assert len(encoded) <= 7 - lost + 2
 
 
 def test_only_new_changed_and_missing_photos_are_done_again(run, stills, encoded):
@@ -160,14 +158,14 @@ def test_results_are_never_mixed_with_or_replaced_by_others(run, learnt, stills)
     before = results()
     predict(run, "b.mp4").refused("not of b.mp4")
     predict(learnt, "a.mp4").refused("another checkpoint")
-    predict(run, "a.mp4", "--flow-max-side", 64).refused("other motion options")
+    predict(run, "a.mp4", "--flow-max-side", 64).refused("other options")
     predict(run, stills / "images", "--stills", "--depth-from", stills / "depth").refused("another input")
     Path("moved").mkdir()
     predict(run, shutil.move("a.mp4", "moved")).succeeded("done already")
     assert results() == before
     write_video(Path("a.mp4"), sliding(2, 3))  # changed in its place, and shorter
     predict(run, "a.mp4").succeeded()
-    assert len(results()) == 4
+    assert len(results()) == 5
 
 
 @pytest.mark.slow
@@ -179,7 +177,7 @@ def test_a_broken_off_command_is_finished_by_the_next(event, run):
     command = ["trainer.predict", "--checkpoint", run, "--device=cpu", "clip.mp4", "--soft", "--out", "out"]
     if event == "kill":
         with running(*command) as process:
-            wait_for(process, "out/masks/00020.png")
+            wait_for(process, "out/**/*.draft")
     else:
         resource = pytest.importorskip("resource")
 

@@ -66,7 +66,8 @@ def test_a_phones_video_gets_upright_masks_and_an_overlay_that_browsers_play(run
     set_display_matrix(write_video(Path("clip.mp4"), sliding(0, 5), rate=30), *TURNS["clockwise"][0])
     predict(run, "clip.mp4").succeeded()
     assert sorted(hashes_under("out")) == [
-        ".predictions.json",
+        ".flowshards",
+        "frames.csv",
         *(f"masks/{n:05d}.png" for n in range(5)),
         "overlay.mp4",
     ]

@@ -13,10 +13,10 @@ from benchmarks.networks import lively_network
 from commands import EVERY_SETTING, evaluate, finish, fit, in_process
 from cpu_graphs import RecordedGraph, imitate_graphs
 from datasets_on_disk import distance, sliding
+from pipeline.flow.maker import numbered
 from runs import assert_close_weights, log_of
 from streams import stream_of
 from trainer.checkpoints.checkpoint import load_checkpoint
-from trainer.data.frames import Frame
 from trainer.inference import runner
 from trainer.inference.segment import segment
 from trainer.models.cbam import Cbam
@@ -233,7 +233,7 @@ def test_ranks_share_compiled_gradients_or_all_go_without(sets, torchrun, tmp_pa
 def test_a_long_stream_is_compiled_once_it_has_lasted_and_checked(
     backend, said, learnt, compile_with, monkeypatch, capsys
 ):
-    frames = [Frame("", n, "", rgb, rgb, (64, 96)) for n, rgb in enumerate(map(torch.tensor, sliding(0, 11)))]
+    frames = [(frame, frame.rgb, frame.rgb) for frame in numbered(sliding(0, 11))]
 
     def margins():
         running = runner.Runner(load_checkpoint(learnt)[0], 64, Hardware.choose("cpu", 0))
