@@ -36,7 +36,10 @@ def estimate_keys(items: Iterable[Item], method: FlowMethod, hashes: Hashes) -> 
     """Returns, by source, a hash of all that decides the model's output. With no model there are none."""
     if not method.model:
         return {}
-    model = json.dumps([BUILD_VERSION, method.record().model_dump()], sort_keys=True)
+    record = method.record()
+    # What a model's files are called decides nothing, but a flow model's name is its architecture.
+    names = {"weights", "name"} if record.kind == "depth" else {"weights"}
+    model = json.dumps([BUILD_VERSION, record.model_dump(exclude=names)], sort_keys=True)
 
     def key(item: Item) -> str:
         neighbours = item.neighbours if isinstance(method, EstimatedFlow) else ()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _PREPROCESSOR = "preprocessor_config.json"
+_EXTERNAL_WEIGHTS = ("[!.]*.data", "[!.]*.onnx_data*")  # as torch and Optimum name those of an ONNX file
 _METRIC_MODELS = ("depth_pro", "glpn", "zoedepth")
 _REMEDY = (
     "Give --depth-model a hub name or a folder that holds the model, or give --depth-from your own maps."
@@ -150,8 +151,9 @@ def locate_depth_model(
             file for file in folder.absolute().glob(f"*{extension}") if not is_system_file(file.name)
         )
         if weights and (folder / _PREPROCESSOR).is_file():
+            external = sorted(file for pattern in _EXTERNAL_WEIGHTS for file in folder.glob(pattern))
             # The two configurations decide the depth as much as the weights do.
-            files = [*weights, *folder.glob("config.json"), folder / _PREPROCESSOR]
+            files = [*weights, *external, *folder.glob("config.json"), folder / _PREPROCESSOR]
             sha256 = hashlib.sha256("".join(map(sha256_of, files)).encode()).hexdigest()
             return runtime(
                 name,

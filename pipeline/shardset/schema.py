@@ -196,11 +196,12 @@ class Origin(Record):
 
     def decisive(self) -> dict[str, Any]:
         """Returns the settings that decide the shards' bytes, without those that only describe them."""
+        is_folder = self.estimator.kind == "depth" and self.estimator.sha256  # whose name decides nothing
         return {
             "dataset": self.dataset,
             "split": self.split,
             "motion": self.estimator.kind,
-            "model": self.estimator.name,
+            "model": "a depth model" if is_folder else self.estimator.name,
             "weights": self.estimator.sha256,
             **self.estimator.settings,
             **self.settings,
