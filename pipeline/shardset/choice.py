@@ -24,7 +24,8 @@ def choose(
     """
     if selection.min_separation is not None and not any(map(has_separation, source.parts)):
         raise ShardSetError(f"{source} has no stills with depth, so --min-separation has nothing to measure.")
-    scenes = read_scenes(source, selection, on_progress)
+    draws = bool(selection.fraction or selection.count)
+    scenes = read_scenes(source, selection, on_progress, to_group=splits or draws)
     matched = {glob for scene in scenes for glob in scene.globs}
     if unmatched := [glob for glob in selection.match if glob not in matched]:
         examples = {scene.part: repr(scene.name) for scene in reversed(scenes)}
@@ -44,7 +45,9 @@ def choose(
         ]
     else:
         passed = [scene for scene in scenes if is_asked_for(scene) and scene.separated]
-        groups = group_copies(passed, source.parts, selection) if passed else []
+        groups = (
+            group_copies(passed, source.parts, selection) if passed and draws else [[one] for one in passed]
+        )
     if not groups:
         raise ShardSetError("No still has that much separation. Lower --min-separation.")
     drawn = _draw(groups, len(source.parts), selection)

@@ -11,12 +11,12 @@ from functools import partial
 from pipeline.common.threads import in_threads, usable_threads
 from pipeline.shardset.copies import Groups
 from pipeline.shardset.errors import ShardSetError
+from pipeline.shardset.identity import identity_of, perceptual_hash
 from pipeline.shardset.privacy import refuse_members
 from pipeline.shardset.reader import LocatedPart, ShardReader, ShardSet
 from pipeline.shardset.repack import Position
-from pipeline.shardset.schema import MASK, Entry, Part, Selection
+from pipeline.shardset.schema import IMAGE, MASK, Entry, Part, Selection
 from pipeline.shardset.separation import mask_and_depth, separation
-from pipeline.shardset.writer import image_hashes
 
 _ROBOFLOW = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]+[^/]*$")
 
@@ -47,12 +47,15 @@ def has_separation(part: Part) -> bool:
     return part.kind == "stills" and part.origin.estimator.kind == "depth"
 
 
-def read_scenes(source: ShardSet, selection: Selection, on_progress: Callable[[int], object]) -> list[Scene]:
-    """Returns all scenes, in stored order."""
+def read_scenes(
+    source: ShardSet, selection: Selection, on_progress: Callable[[int], object], *, to_group: bool
+) -> list[Scene]:
+    """Returns all scenes, in stored order. Only `to_group` them does it decode pictures that have no hash."""
     scenes: dict[Hashable, Scene] = {}
     for part, located in enumerate(source.located):
-        shards = range(len(located.part.shards))
-        for samples in in_threads(partial(_read_shard, located, part, selection), shards, usable_threads()):
+        decodes = to_group and (located.part.kind == "videos" or not selection.split_similar)
+        read = partial(_read_shard, located, part, selection, decodes)
+        for samples in in_threads(read, range(len(located.part.shards)), usable_threads()):
             for sample in samples:
                 scene = scenes.setdefault(
                     (part, sample.positions[0] if sample.is_still else sample.name), sample
@@ -103,7 +106,9 @@ def _shared_keys(scenes: Sequence[Scene], parts: Sequence[Part]) -> Iterator[tup
             yield number, ("roboflow", copy[1])
 
 
-def _read_shard(located: LocatedPart, part: int, selection: Selection, number: int) -> list[Scene]:
+def _read_shard(
+    located: LocatedPart, part: int, selection: Selection, decodes: bool, number: int
+) -> list[Scene]:
     """Returns a scene for each sample."""
     reader, found = ShardReader(located.store, located.part.shards[number]), []
     least = selection.min_separation if has_separation(located.part) else None
@@ -116,8 +121,8 @@ def _read_shard(located: LocatedPart, part: int, selection: Selection, number: i
             members = next(unhashed)
             if not selection.strip_metadata:
                 refuse_members(located, entry, members)
-            hashes = image_hashes(members)
-            picture, phash = hashes.get("picture"), hashes.get("phash")
+            if image := members.get(IMAGE):
+                picture, phash = identity_of(image), perceptual_hash(image) if decodes else None
         name = entry.video or (reader.info(entry).source if by_name or "rf_" in entry.key else entry.key)
         globs = tuple(glob for glob in selection.match if _matches(glob, located.part.name, name))
         labelled = MASK in entry.members

@@ -138,6 +138,13 @@ def test_an_index_with_no_hashes_gives_the_same_split(mixed, sets):
     assert split(mixed, "--fraction", 0.5) == split(sets / "mixed", "--fraction", 0.5, under=Path("new"))
 
 
+def test_an_index_with_no_hashes_costs_decoding_only_where_pictures_are_compared(mixed, monkeypatch):
+    as_an_earlier_release(mixed)
+    monkeypatch.delattr("pipeline.shardset.scenes.perceptual_hash")
+    pipeline("select", mixed, "--match", "00*", "--out", "named").succeeded("10 stills")
+    assert all(split(mixed, "--fraction", 0.5, "--split-similar"))
+
+
 @pytest.mark.parametrize("training", ["new", "old", "old at a URL"])
 def test_training_photos_are_known_whatever_their_metadata(training, site, sets, tmp_path):
     def built(comment, out):
