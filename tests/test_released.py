@@ -45,7 +45,7 @@ def test_a_released_checkpoint_gives_its_logits_and_knows_its_training_data(froz
     np.testing.assert_allclose(
         logits_of("model.safetensors"), expected, atol=0.01 * expected.std((1, 2)).min()
     )
-    evaluate("--checkpoint", ".", "--shards", sets / "held-out").succeeded("J&F")
+    evaluate("--checkpoint", ".", "--shards", sets / "held-out").succeeded("J&F", "may be missed")
     evaluate("--checkpoint", ".", "--shards", RELEASED / "set-1").refused("trained on")
     in_process(
         "trainer.fit", "--shards", sets / "stills", "--init", ".", "--size=64", "--steps=1", "--batch-size=2"

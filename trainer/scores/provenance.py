@@ -45,6 +45,8 @@ def provenance_notes(config: CheckpointConfig, shard_set: ShardSet, *, allow_ove
         )
     if not (trained_on := config.trained_on):
         return [*notes, "Note: the checkpoint does not record its training data, so overlap is not checked."]
+    if not all(part.images for part in trained_on):
+        notes.append("Note: the checkpoint has no hashes of its training images, so overlap may be missed.")
     return (
         notes + _overlap_notes(trained_on, shard_set, allow_overlap) + _estimator_notes(trained_on, shard_set)
     )
