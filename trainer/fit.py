@@ -14,6 +14,7 @@ from pipeline.common.console import printable
 from pipeline.shardset.in_use import reading
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
+from trainer.checkpoints.options import checkpoint_option
 from trainer.training.recipe import resolve_recipe, shown_default
 
 
@@ -33,12 +34,7 @@ def _setting(flag: str, **details: Any) -> cli.Decorator:
 @option("--val-shards", metavar="SET", help="Score each checkpoint on this set, and keep the best.")
 @option("--allow-overlap", is_flag=True, help="Let --val-shards hold training videos.")
 @option("--model", metavar="depthflow|tsanet", show_default="depthflow")
-@option(
-    "--init",
-    type=cli.path,
-    metavar="RUN|FILE.pth",
-    help="Start from this network, size, loss and augmentation.",
-)
+@checkpoint_option("--init", help="Start from this network, size, loss and augmentation.")
 @_setting("--backbone", metavar="NAME", help="mit-b0, mit-b1, mit-b2, or a timm model such as resnet18.")
 @option("--backbone-weights", type=cli.path, metavar="FILE|DIR", help="In place of the hub's weights.")
 @option("--vit", metavar="NAME|DIR", help="Add a pretrained ViT, such as facebook/dinov2-small.")

@@ -158,9 +158,10 @@ def inspect(location: str, html: Path | None, cache_dir: Path | None, cache_size
         if html:
             raise click.UsageError("--html shows a set. For a model's errors, use `evaluate --html`.")
         with open_model(location) as model:
-            print(usage(model.listing, str(open_store(location))))
+            print(one_line(f"{(address := open_store(location))}: a model of format {model.listing.format}"))
             for section in model_facts(model.listing):
                 _print_facts(*section)
+            print(f"\nTo use it\n  {usage(model.listing, str(address))}")
         return
     print(f"{shard_set}: format {shard_set.listing.format}, identity {shard_set.identity}")
     for part in shard_set.parts:

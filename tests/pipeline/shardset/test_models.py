@@ -146,6 +146,12 @@ def test_the_shared_option_gives_a_local_path_through_the_commands_cache(publish
     assert len(list(Path("cache").glob("*.shard"))) == 1
 
 
+def test_training_goes_on_from_a_url_as_from_the_folder(published, sets):
+    fit(sets / "stills", "--init", published.url, out="far").succeeded()
+    fit(sets / "stills", "--init", "published", out="near").succeeded()
+    assert same_weights("far", "near")
+
+
 def test_a_server_that_forbids_missing_files_still_shows_its_model(published):
     Path("published/shardset.json").touch()
     published.fault = lambda name, nth: 403 if name == "shardset.json" else None
