@@ -18,6 +18,7 @@ from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
 from pipeline.sources.labels.mask_folder import MaskFolder
 from pipeline.sources.labels.options import EXCLUSIVE_READINGS, Reading, reading_options
+from trainer.checkpoints.options import checkpoint_option
 from trainer.scores import tables
 from trainer.scores.folders import score_folders
 from trainer.scores.protocols import DEFAULT_PROTOCOL, PROTOCOLS, find_protocol
@@ -25,7 +26,7 @@ from trainer.scores.report import Report
 
 
 @click.command("evaluate", context_settings=cli.SETTINGS)
-@option("--checkpoint", type=cli.path, metavar="RUN|FILE.pth", help="A run, or the authors' file.")
+@checkpoint_option()
 @option("--shards", multiple=True, metavar="SET", help="May be given several times.")
 @option("--out", type=cli.path, metavar="DIR", help="Save the masks here, as [SET/]VIDEO/FRAME.png.")
 @refine_options

@@ -12,11 +12,12 @@ from pipeline.common import cli
 from pipeline.common.outputs import claim_folder
 from pipeline.estimators.sam import refine_options
 from pipeline.flow.options import EXCLUSIVE, motion_options, stills_option
+from trainer.checkpoints.options import checkpoint_option
 
 
 @click.command("predict", context_settings=cli.SETTINGS)
 @click.argument("inputs", nargs=-1, required=True, type=cli.path, metavar="INPUT...")
-@option("--checkpoint", type=cli.path, metavar="RUN|FILE.pth", show_default="none: finds what moves")
+@checkpoint_option(help="A run, a published model, or a file. With none, it finds what moves.")
 @option("--masks-from", type=cli.path, metavar="DIR", help="Refine these masks, as VIDEO/FRAME.png.")
 @option("--out", type=cli.path, required=True, metavar="DIR", help="Output folder; resumes if it exists.")
 @stills_option
@@ -26,6 +27,7 @@ from pipeline.flow.options import EXCLUSIVE, motion_options, stills_option
 @cli.device_option
 @cli.precision_option
 @motion_options
+@cli.cache_options
 def main(
     inputs: Sequence[Path], out: Path, stills: bool | None, cutout: bool, soft: bool, **options: Any
 ) -> None:

@@ -27,7 +27,7 @@ from pipeline.shardset.schema import LISTING, Selection
 from pipeline.shardset.select import select_set
 from pipeline.shardset.storage.addresses import open_store
 from pipeline.shardset.storage.cache import Cache
-from pipeline.shardset.storage.errors import StorageError
+from pipeline.shardset.storage.errors import MissingFile, StorageError
 from pipeline.shardset.storage.stores import LocalStore
 from pipeline.shardset.verify import unlisted_tars, verify_shards
 
@@ -38,9 +38,11 @@ _set_or_model_argument = argument("location", metavar="SET|RUN")
 def _set_unless_model(location: str, cache: Cache | None = None) -> ShardSet | None:
     try:
         return ShardSet(location, cache)
-    except StorageError:  # a bucket that may not be listed answers 403 for the listing that a model lacks
+    except StorageError as error:  # a bucket that may not be listed answers 403 for a missing file
         if is_model(location):
             return None
+        if isinstance(error, MissingFile) and LISTING in str(error):
+            raise MissingFile(f"{error} Nor is it a model, which `flowshards copy RUN` publishes.") from None
         raise
 
 

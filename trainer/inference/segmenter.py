@@ -9,13 +9,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from pipeline.common.cli import DEFAULT_CACHE_GB
 from pipeline.common.console import note
 from pipeline.common.errors import UserError
 from pipeline.flow.frames import InputFrame
 from pipeline.flow.maker import OnFault, as_rgb, numbered, of_one_size
 from pipeline.flow.options import MotionOptions
+from pipeline.shardset.models import weights_file
 from pipeline.shardset.schema import Kind
-from trainer.checkpoints.checkpoint import weights_file
+from pipeline.shardset.storage.cache import Cache
 from trainer.inference.path import choose_refiner, predict_frames
 from trainer.inference.prediction import Prediction, Result
 from trainer.inference.rough import GivenMasks, MotionMasks, NetworkMasks, RoughMasks
@@ -38,6 +40,8 @@ class Segmenter:
         sam_size: int | None = None,
         device: str = "auto",
         precision: str = "auto",
+        cache_dir: str | Path | None = None,
+        cache_size: float = DEFAULT_CACHE_GB,
         **options: Any,
     ) -> None:
         if checkpoint is not None and masks_from is not None:
@@ -46,7 +50,8 @@ class Segmenter:
         self._refiner = choose_refiner(refine or checkpoint is None, sam_model, sam_size, hardware)
         self.rough: RoughMasks
         if checkpoint is not None:
-            self.rough = NetworkMasks(weights_file(Path(checkpoint).expanduser()), hardware, motion)
+            file = weights_file(checkpoint, Cache.of(cache_dir, cache_size))
+            self.rough = NetworkMasks(file, hardware, motion)
         elif masks_from is not None:
             self.rough = GivenMasks(Path(masks_from).expanduser())
         else:

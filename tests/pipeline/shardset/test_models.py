@@ -7,16 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import click
+import numpy as np
 import pytest
-from click.testing import CliRunner
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from commands import fit, pipeline
-from datasets_on_disk import edit_listing, flip_a_byte, hashes_under, truncate
+from commands import fit, in_process, pipeline
+from datasets_on_disk import edit_listing, flip_a_byte, hashes_under, sliding, truncate
 from hub_server import Hub
-from pipeline.common import cli
 from pipeline.common.errors import UserError
 from pipeline.shardset import models
 from pipeline.shardset.models import weights_file
@@ -25,7 +23,7 @@ from runs import log_of, same_weights
 from servers import hub_environment
 from stores import Site
 from trainer.checkpoints.checkpoint import load_checkpoint, read_config
-from trainer.checkpoints.options import checkpoint_option
+from trainer.inference import Segmenter
 from vits import save_vit
 
 FILES = {"model.safetensors", "model.json", "README.md"}
@@ -130,20 +128,34 @@ def test_other_bytes_are_refused_from_a_url_and_a_folder(published):
     Path("published/model.json").unlink()
     with pytest.raises(UserError, match=r"not a published model.*flowshards copy"):
         load_checkpoint(published.url)
+    pipeline("inspect", published.url).refused("flowshards copy RUN")
 
 
-def test_the_shared_option_gives_a_local_path_through_the_commands_cache(published, run):
-    @click.command()
-    @checkpoint_option("--init")
-    @cli.cache_options
-    def command(init, **_):
-        print(init and load_checkpoint(init)[1].step, isinstance(init, Path))
-
+@pytest.mark.parametrize(
+    "command",
+    [
+        "evaluate --shards {sets}/held-out --device cpu",
+        "predict {sets}/other/images/two --device cpu",
+        pytest.param("compare {sets}/stills {sets}/videos --samples 4 --device cpu", marks=pytest.mark.slow),
+        pytest.param("onnx", marks=pytest.mark.slow),
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_every_command_takes_a_url_through_its_cache(command, published, sets):
     forget_downloads()
-    for given in (published.url, str(run), run.as_uri()):
-        assert CliRunner().invoke(command, ["--init", given, "--cache-dir", "cache"]).output == "12 True\n"
-    assert CliRunner().invoke(command, []).output == "None False\n"
-    assert len(list(Path("cache").glob("*.shard"))) == 1
+    words = [word.format(sets=sets) for word in command.split()]
+    in_process(
+        "trainer.cli", *words, "--checkpoint", published.url, "--cache-dir=cache", "--out=out"
+    ).succeeded()
+    assert Path("out").exists() and len(list(Path("cache").glob("*.shard"))) == downloads(published) == 1
+
+
+def test_the_segmenter_gives_the_runs_masks_from_a_url(published, run):
+    far, near = (
+        [each.low_res_logits for each in Segmenter(location, device="cpu").video(sliding(0, 2))]
+        for location in (published.url, run.as_uri())
+    )
+    np.testing.assert_array_equal(far, near)
 
 
 def test_training_goes_on_from_a_url_as_from_the_folder(published, sets):
