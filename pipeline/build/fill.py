@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from pipeline.build.encoding import encode_flow, png, upright_jpeg
-from pipeline.build.plan import Stamp, stamp_of
+from pipeline.build.plan import Stamp, shared_stamp
 from pipeline.build.reuse import Earlier, Reused, read_reused
 from pipeline.common.errors import UserError, some_of
 from pipeline.common.threads import in_threads
@@ -79,7 +79,7 @@ def _samples(
         yield sample
         on_progress(1)
     yield from sorted(faults, key=lambda fault: places[fault.source])
-    if changed := [file for file, stamp in job.stamps.items() if stamp_of(file) != stamp]:
+    if changed := [file for file, stamp in job.stamps.items() if shared_stamp(file) != stamp]:
         raise UserError(f"These files changed during the build: {some_of(changed)}. Run it again.")
     on_progress(len(faults))
 

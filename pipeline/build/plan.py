@@ -7,7 +7,7 @@ from itertools import groupby
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from pipeline.common.files import sha256_of
+from pipeline.common.files import sha256_of, stamp_of
 from pipeline.flow.methods import EstimatedFlow, FlowMethod
 from pipeline.shardset.schema import Kind, Origin, Video
 from pipeline.sources.items import Inventory, Item
@@ -39,7 +39,7 @@ def hash_inputs(inventory: Inventory, method: FlowMethod) -> tuple[Hashes, dict[
     files = {file for item in inventory.items for file in files_of(item, method)}
     files.update(*(video.files for video in inventory.videos.values()))
     with ThreadPool() as pool:  # in chunks: `in_threads` makes a future for each file, which triples the time
-        stamps = dict(zip(files, pool.map(stamp_of, files), strict=True))
+        stamps = dict(zip(files, pool.map(shared_stamp, files), strict=True))
         return dict(zip(files, pool.map(_content, files), strict=True)), stamps
 
 
@@ -89,13 +89,12 @@ def files_of(item: Item, method: FlowMethod) -> list[Path]:
     ]
 
 
-def stamp_of(file: Path) -> Stamp:
-    """Returns what any write to a file changes: its size and its times."""
+def shared_stamp(file: Path) -> Stamp:
+    """Returns a file's stamp without its inode, which may differ between machines; () if it is gone."""
     try:
-        status = file.stat()
+        return stamp_of(file)[:-1]
     except OSError:
         return ()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _content(file: Path) -> str:
