@@ -17,7 +17,7 @@ from pipeline.common.errors import UserError
 from pipeline.flow.methods import choose_method
 from pipeline.report.card import dataset_card
 from pipeline.shardset.limits import MAX_SHARD_SAMPLES
-from pipeline.shardset.output import Kept, OutputFolder, claim, kept_in
+from pipeline.shardset.output import OutputFolder, SampleId, claim, sample_ids
 from pipeline.shardset.reader import LocatedPart
 from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard, sample_key
 from pipeline.shardset.storage.stores import LocalStore
@@ -78,7 +78,7 @@ def build_dataset(
         hashes, stamps = hash_inputs(inventory, method)
         if not options.prune:
             planned = (
-                Kept(sample_key(at.source), hashes[at.image], bool(at.label))
+                SampleId(sample_key(at.source), hashes[at.image], bool(at.label))
                 for at in inventory.items
                 if not at.fault
             )
@@ -101,7 +101,7 @@ def build_dataset(
         part = Part(name=name, kind=dataset.kind, weight=1, origin=origin, videos=videos, shards=shards)
         listing = Listing(format=FORMAT, parts=[part])
         if not options.prune and part.skipped:
-            output.refuse_losses(name, kept_in(LocatedPart(LocalStore(out / name), part)), videos)
+            output.refuse_losses(name, sample_ids(LocatedPart(LocalStore(out / name), part)), videos)
         output.publish(listing, dataset_card(listing))
     return listing
 
@@ -152,7 +152,7 @@ def _refuse_other_settings(output: OutputFolder, name: str, origin: Origin) -> N
         return
     if (names := [part.name for part in output.parts]) != [name]:
         raise output.refusal(f"a set of {' and '.join(names)}, not {name}")
-    old, new = output.parts[0].origin.decisive(), origin.decisive()
+    old, new = output.parts[0].origin.build_settings(), origin.build_settings()
     differences = [
         f"{key} {_brief(old.get(key))}, not {_brief(new.get(key))}"
         for key in old | new

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.common.files import sha256_of, stamp_of
 from pipeline.flow.methods import EstimatedFlow, FlowMethod
+from pipeline.shardset.packing import pack
 from pipeline.shardset.schema import Kind, Origin, Video
 from pipeline.sources.items import Inventory, Item
 
@@ -23,15 +24,10 @@ def plan_shards(kind: Kind, items: Sequence[Item], shard_size: int) -> list[list
     """Groups samples into shards: stills in a fixed shuffle, and videos whole where they fit."""
     if kind == "stills":
         # Sorted names would group DUTS by class.
-        return _cut(sorted(items, key=lambda item: hashlib.sha256(item.source.encode()).digest()), shard_size)
-    shards: list[list[Item]] = []
-    for _, group in groupby(items, key=lambda item: item.video):
-        frames = list(group)
-        if shards and len(shards[-1]) + len(frames) <= shard_size:
-            shards[-1] += frames
-        else:
-            shards += _cut(frames, shard_size)
-    return shards
+        return pack(
+            [sorted(items, key=lambda item: hashlib.sha256(item.source.encode()).digest())], shard_size
+        )
+    return pack((list(frames) for _, frames in groupby(items, key=lambda item: item.video)), shard_size)
 
 
 def hash_inputs(inventory: Inventory, method: FlowMethod) -> tuple[Hashes, dict[Path, Stamp]]:
@@ -57,7 +53,7 @@ def shard_fingerprint(
         for item in items
     ]
     return hashlib.sha256(
-        json.dumps([BUILD_VERSION, number, origin.decisive(), samples], sort_keys=True).encode()
+        json.dumps([BUILD_VERSION, number, origin.build_settings(), samples], sort_keys=True).encode()
     ).hexdigest()
 
 
@@ -71,10 +67,6 @@ def describe_videos(inventory: Inventory, hashes: Hashes) -> list[Video]:
         )
         for name, (frames, files) in inventory.videos.items()
     ]
-
-
-def _cut(items: list[Item], size: int) -> list[list[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def files_of(item: Item, method: FlowMethod) -> list[Path]:

@@ -186,13 +186,13 @@ def _given_files(located: LocatedPart, options: BuildOptions) -> list[list[Input
 def _fingerprint(part: Part, number: int, origin: Origin, inputs: list[Inputs]) -> str:
     """Hashes all that decides a shard. The origin holds the source set's identity."""
     given = [sha256_of(each.companion) if each.companion else bool(each.fault) for each in inputs]
-    decisive = [BUILD_VERSION, part.name, number, origin.decisive(), given]
+    decisive = [BUILD_VERSION, part.name, number, origin.build_settings(), given]
     return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
 
 
 def _refuse_another_set(output: OutputFolder, plans: Sequence[_Plan], options: BuildOptions) -> None:
-    planned = {plan.located.part.name: plan.origin.decisive() for plan in plans}
-    if output.parts and {part.name: part.origin.decisive() for part in output.parts} != planned:
+    planned = {plan.located.part.name: plan.origin.build_settings() for plan in plans}
+    if output.parts and {part.name: part.origin.build_settings() for part in output.parts} != planned:
         raise output.refusal("another set, or one made with other options")
     ours = {
         (plan.located.part.name, each)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.common.threads import in_threads
 from pipeline.shardset.errors import ShardSetError
-from pipeline.shardset.output import claim, kept_in
+from pipeline.shardset.output import claim, sample_ids
 from pipeline.shardset.privacy import outgoing, refuse_metadata
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.schema import FORMAT, Listing, Part
@@ -74,7 +74,7 @@ def write_mix(
             if old.origin.selections and old.origin.selections != new.origin.selections:
                 raise output.refusal(f"a selection of {old.name} that this mix would replace")
         for located in () if prune else parts:
-            output.refuse_losses(located.part.name, kept_in(located), located.part.videos)
+            output.refuse_losses(located.part.name, sample_ids(located), located.part.videos)
         if listing.parts != output.parts:
             output.refuse_change()
         for (store, part), fetch in zip(parts, sources, strict=True):

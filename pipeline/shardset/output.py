@@ -25,7 +25,7 @@ _SIGNATURE = b"\n<!-- generated: "
 _LAST_WORDS = (b"checks them all.\n", b"with its SHA-256.\n")  # of every card from before they were signed
 
 
-class Kept(NamedTuple):
+class SampleId(NamedTuple):
     """What identifies a sample from one build to the next."""
 
     key: str
@@ -33,12 +33,12 @@ class Kept(NamedTuple):
     labelled: bool
 
 
-def kept_in(located: LocatedPart) -> Iterator[Kept]:
+def sample_ids(located: LocatedPart) -> Iterator[SampleId]:
     """Yields a part's samples, but for those of a damaged index, whose remedy is to build it again."""
     for shard in located.part.shards:
         with suppress(ShardSetError):
             entries = ShardReader(located.store, shard).entries
-            yield from (Kept(entry.key, entry.content, MASK in entry.members) for entry in entries)
+            yield from (SampleId(entry.key, entry.content, MASK in entry.members) for entry in entries)
 
 
 class OutputFolder:
@@ -92,7 +92,7 @@ class OutputFolder:
         """Returns the error for a folder that holds something else."""
         return ShardSetError(f"{self.folder} holds {holds}. Give another --out, or delete that folder first.")
 
-    def refuse_losses(self, name: str, samples: Iterable[Kept], videos: Iterable[Video]) -> None:
+    def refuse_losses(self, name: str, samples: Iterable[SampleId], videos: Iterable[Video]) -> None:
         """Refuses to give the complete part of this name these samples, if it would lose any of its own.
 
         A sample may be renamed or edited, but not both, and not most of them at once: that is other data.
@@ -104,7 +104,7 @@ class OutputFolder:
         labelled = {sample.content for sample in new.values() if sample.labelled}
         contents = {sample.content for sample in new.values()}
         lost, edited = [], 0
-        for key, content, has_label in kept_in(LocatedPart(LocalStore(self.folder / name), old)):
+        for key, content, has_label in sample_ids(LocatedPart(LocalStore(self.folder / name), old)):
             by_name = key in new and new[key].labelled >= has_label
             if not (by_name or content in (labelled if has_label else contents)):
                 lost.append(key)

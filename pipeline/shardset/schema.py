@@ -194,7 +194,7 @@ class Origin(Record):
     selections: Array[Selection] = added([])  # oldest first
     reflows: Array[Reflow] = added([])  # oldest first
 
-    def decisive(self) -> dict[str, Any]:
+    def build_settings(self) -> dict[str, Any]:
         """Returns the settings that decide the shards' bytes, without those that only describe them."""
         is_folder = self.estimator.kind == "depth" and self.estimator.sha256  # whose name decides nothing
         return {

@@ -16,6 +16,7 @@ from pipeline.shardset.errors import ShardSetError
 from pipeline.shardset.in_use import reading
 from pipeline.shardset.limits import MAX_SHARD_SAMPLES
 from pipeline.shardset.output import OutputFolder, claim
+from pipeline.shardset.packing import pack
 from pipeline.shardset.privacy import outgoing
 from pipeline.shardset.reader import LocatedPart, ShardSet
 from pipeline.shardset.repack import Position, repack
@@ -124,7 +125,7 @@ def _shares(source: ShardSet, scenes: Sequence[Scene], selection: Selection) -> 
     for located, side in taken:
         part, plan = located.part, []
         if selection.strip_metadata or sum(len(scene.positions) for scene in side) < part.samples:
-            plan = _plan_shards(side, _shard_size(part))
+            plan = pack((scene.positions for scene in side), _shard_size(part))
         shards = {
             hashlib.sha256(
                 f"{selection.identity} {part.name} {number} {positions}".encode()
@@ -174,16 +175,3 @@ def _shard_size(part: Part) -> int:
     if isinstance(stated, int) and 0 < stated <= MAX_SHARD_SAMPLES:
         return stated
     return max(shard.samples for shard in part.shards)
-
-
-def _plan_shards(scenes: Sequence[Scene], size: int) -> list[list[Position]]:
-    """As in a build, a shard ends between videos unless one is longer than a shard."""
-    shards: list[list[Position]] = []
-    for scene in scenes:
-        if shards and len(shards[-1]) + len(scene.positions) <= size:
-            shards[-1] += scene.positions
-        else:
-            shards += [
-                scene.positions[start : start + size] for start in range(0, len(scene.positions), size)
-            ]
-    return shards
