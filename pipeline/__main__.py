@@ -4,11 +4,13 @@ import click
 
 from pipeline.commands.build import build, mix
 from pipeline.commands.flow import flow
+from pipeline.commands.label import label
 from pipeline.commands.reflow import reflow
 from pipeline.commands.sets import copy, export, inspect, select, verify
 from pipeline.common import cli
 
 _COMMANDS = [
+    label,
     build,
     mix,
     reflow,

@@ -23,9 +23,9 @@ from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard, sampl
 from pipeline.shardset.storage.stores import LocalStore
 from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
 from pipeline.sources.frame_order import ALONE
-from pipeline.sources.items import Inventory, Item
+from pipeline.sources.items import Inventory
 from pipeline.sources.manifest import Description
-from pipeline.sources.outcomes import report
+from pipeline.sources.outcomes import refuse_known_faults, report, settle_faults
 from pipeline.sources.pairing import take_inventory, with_companions
 from pipeline.sources.pictures import BadFile
 from pipeline.sources.roots import Location
@@ -133,18 +133,10 @@ def _check_files(inventory: Inventory, options: BuildOptions) -> None:
             else item
             for item in inventory.items
         ]
-    # What the names alone show is said now, not after hours of work.
-    if not options.skip_bad and (faults := [_worded(item) for item in inventory.items if item.fault]):
-        report(inventory)
-        _settle_faults(faults, options)
+    if not options.skip_bad:
+        refuse_known_faults(inventory, inventory.items)
     if inventory.without_image:
         note(f"Labels with no image, which are left out: {len(inventory.without_image):,}.")
-
-
-def _worded(item: Item) -> str:
-    """A fault of a file of many labels does not say which image it is about."""
-    is_shared = item.fault and item.fault.path not in (item.image, item.image.parent)
-    return f"{item.source}: {item.fault}" if is_shared else str(item.fault)
 
 
 def _refuse_other_settings(output: OutputFolder, name: str, origin: Origin) -> None:
@@ -184,7 +176,8 @@ def _finish(name: str, jobs: list[ShardJob], output: OutputFolder, options: Buil
 
 
 def _check_contents(shards: list[Shard], options: BuildOptions, keep_empty: bool) -> None:
-    _settle_faults([f"{bad.source}: {bad.reason}" for shard in shards for bad in shard.skipped], options)
+    faults = [f"{bad.source}: {bad.reason}" for shard in shards for bad in shard.skipped]
+    settle_faults(faults, options.skip_bad)
     if not any(shard.labelled for shard in shards):
         raise UserError("No labelled sample is left. Fix the files named above.")
     if not keep_empty and all(shard.empty_masks == shard.labelled for shard in shards):
@@ -196,16 +189,3 @@ def _check_contents(shards: list[Shard], options: BuildOptions, keep_empty: bool
         raise UserError(
             "Every mask is all object. List the object's values as --object, or give --background."
         )
-
-
-def _settle_faults(faults: list[str], options: BuildOptions) -> None:
-    if not faults:
-        return
-    for fault in sorted(faults):
-        note(f"  {fault}")
-    if not options.skip_bad:
-        raise UserError(
-            f"Samples that cannot be used, named above: {len(faults):,}. "
-            "Fix them and run this again, or add --skip-bad to leave them out."
-        )
-    note(f"Samples left out, named above and in the listing: {len(faults):,}.")

@@ -25,6 +25,7 @@ from pipeline.shardset.schema import DEPTH, IMAGE, MASK, SampleInfo, Shard, Skip
 from pipeline.shardset.writer import EncodedSample, ShardSlot, write_shard
 from pipeline.sources.folders import VIDEO_FILES, portable
 from pipeline.sources.items import Item
+from pipeline.sources.labels.mask_files import labelled_by
 from pipeline.sources.labels.mask_values import Mask
 from pipeline.sources.pictures import BadFile, Picture
 
@@ -148,4 +149,5 @@ def _encode(job: ShardJob, estimated: tuple[_Decoded, Flow | Reused]) -> Encoded
         empty_mask=mask is not None and not mask.any(),
         full_mask=mask is not None and bool(mask.all()),
         estimate=job.keys.get(item.source),
+        labelled_by=labelled_by(item.label),
     )

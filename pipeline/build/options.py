@@ -4,29 +4,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.flow.options import MotionOptions
-from pipeline.sources.labels.options import Encoding
-from pipeline.sources.pictures import MadeOn
+from pipeline.sources.labels.options import LabelFileOptions
 
 SHARD_SIZES = {"stills": 256, "videos": 128}
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildOptions(MotionOptions):
+class BuildOptions(MotionOptions, LabelFileOptions):
     """The options of `build`. None leaves the choice to the manifest or the default."""
 
     root: Path | None = None
     images: Path | None = None
     masks: Path | None = None
-    mask_encoding: Encoding | None = None
-    object: tuple[str, ...] | None = None
-    background: tuple[str, ...] | None = None
-    masks_drawn_on: MadeOn | None = None
-    keep_empty: bool | None = None
     name: str | None = None
     credit: str | None = None
     terms: str | None = None
-    first_frame: int | None = None
-    mask_every: int | None = None
     out: Path | None = None
     shard_size: int | None = None
     skip_bad: bool = False

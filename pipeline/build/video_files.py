@@ -44,6 +44,9 @@ def list_frames(video: VideoFile, dataset: Description) -> Frames:
     except BadFile as fault:
         whole = Item(video.source, video.video, None, video.path, None, fault=fault)
         return [(whole, [entry for entries in video.entries.values() for entry in entries])]
+    if video.first_frame is not None:
+        stated = dataset.model_dump(include={"first_frame", "mask_every"}, exclude_none=True)
+        dataset = dataset.overridden_by({"first_frame": video.first_frame, "mask_every": 1} | stated)
     first, every = 0, dataset.mask_every or 1
     if video.entries:
         if not dataset.mask_every:

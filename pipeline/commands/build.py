@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
-from click import Choice, IntRange, argument, option
+from click import argument, option
 
 from pipeline.build.options import SHARD_SIZES, BuildOptions
 from pipeline.common import cli
 from pipeline.flow.options import EXCLUSIVE, motion_options
-from pipeline.sources.labels.options import EXCLUSIVE_READINGS, reading_options
-from pipeline.sources.pictures import MadeOn
+from pipeline.sources.labels.options import EXCLUSIVE_READINGS, label_file_options
 
 _SIZES = "{stills} stills, {videos} frames".format_map(SHARD_SIZES)
 _prune_option = option("--prune", is_flag=True, help="Allow dropping samples from the complete set in --out.")
@@ -23,11 +22,7 @@ _prune_option = option("--prune", is_flag=True, help="Allow dropping samples fro
 @option("--root", type=cli.path, metavar="DIR", show_default="data/NAME", help="The unpacked dataset.")
 @option("--images", type=cli.path, metavar="DIR", help="Your stills; or videos, as files or frame folders.")
 @option("--masks", type=cli.path, metavar="DIR|FILE", help="Masks or labels by image, or COCO JSON.")
-@reading_options
-@option("--masks-drawn-on", type=Choice(get_args(MadeOn)), help="For photos and videos that are turned.")
-@option("--first-frame", type=IntRange(0, 1), help="The number that masks give a video's first frame.")
-@option("--mask-every", type=cli.POSITIVE, metavar="N", help="A video file's masks count every Nth frame.")
-@option("--keep-empty", is_flag=True, default=None, help="Keep images with no object as negatives.")
+@label_file_options
 @option("--name", metavar="TEXT", help="The dataset's name, for its card and its folder.")
 @option("--credit", metavar="TEXT", help="Who made the data, for its card.")
 @option("--terms", metavar="TEXT", help="Its licence or terms of use, for its card.")

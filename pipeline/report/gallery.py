@@ -74,15 +74,15 @@ def _row(located: LocatedPart, sample: Measured) -> dict[str, Any]:
         "area": sample.area,
         "separation": sample.separation,
         "pictures": {
-            title: _data_url(picture_of(reader, entry, member))
+            title: data_url(picture_of(reader, entry, member))
             for title, member in _COLUMNS.items()
             if member in entry.members
         },
     }
 
 
-def _data_url(picture: Image.Image) -> str:
-    """Made anew from the pixels, so no byte of the set, EXIF included, reaches the page."""
+def data_url(picture: Image.Image) -> str:
+    """Returns a thumbnail for a page. It is made anew from the pixels, so that no metadata gets there."""
     small, stream = Image.fromarray(np.asarray(picture)), io.BytesIO()
     small.thumbnail(_THUMBNAIL)
     small.save(stream, "JPEG", quality=85)

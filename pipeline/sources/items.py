@@ -55,6 +55,7 @@ class VideoFile(NamedTuple):
     source: str
     video: str
     entries: dict[int, list[Entry]]  # by the number in their names; none where every frame is a negative
+    first_frame: int | None = None  # the first frame's number, where `label` numbered the masks
 
 
 @dataclass

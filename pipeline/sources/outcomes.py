@@ -1,12 +1,12 @@
 """Counts what became of every image and every label entry. Each has exactly one outcome."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
 from pipeline.common.console import note
-from pipeline.common.errors import some_of
+from pipeline.common.errors import UserError, some_of
 from pipeline.sources.items import NO_MASK, NO_MASKS, Inventory, Item
 
 
@@ -62,3 +62,30 @@ def report(inventory: Inventory, failed: Collection[str] = ()) -> None:
     ):
         if names:
             note(f"{what}: {some_of(names, 10)}.")
+
+
+def refuse_known_faults(inventory: Inventory, items: Iterable[Item]) -> None:
+    """Reports what the names alone show to be wrong with these items now, and not after hours of work."""
+    if faults := [_worded(item) for item in items if item.fault]:
+        report(inventory)
+        settle_faults(faults, skip_bad=False)
+
+
+def settle_faults(faults: Sequence[str], skip_bad: bool) -> None:
+    """Lists the samples that cannot be used, and fails unless they may be left out."""
+    if not faults:
+        return
+    for fault in sorted(faults):
+        note(f"  {fault}")
+    if not skip_bad:
+        raise UserError(
+            f"Samples that cannot be used, listed above: {len(faults):,}. "
+            "Fix them and run this again, or add --skip-bad to leave them out."
+        )
+    note(f"Samples left out, listed above: {len(faults):,}.")
+
+
+def _worded(item: Item) -> str:
+    """A fault of a file of many labels does not say which image it is about."""
+    is_shared = item.fault and item.fault.path not in (item.image, item.image.parent)
+    return f"{item.source}: {item.fault}" if is_shared else str(item.fault)

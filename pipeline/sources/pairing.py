@@ -14,6 +14,7 @@ from pipeline.sources.items import NO_MASK, NO_MASKS, Inventory, Item, VideoFile
 from pipeline.sources.joining import join
 from pipeline.sources.labels import EmptyLabel, Entry
 from pipeline.sources.labels.finding import Found, find_labels, refuse_unread
+from pipeline.sources.labels.marks import first_frames_in
 from pipeline.sources.labels.mask_files import MaskFile
 from pipeline.sources.labels.regions import BOXES_ALONE
 from pipeline.sources.manifest import Description
@@ -71,6 +72,7 @@ class _Lister:
     dataset: Description
     location: Location
     needs_masks: bool = False  # whether an image, or a video, that has no label is an error
+    first_frames: dict[str, int] | None = None  # by video file, where `label` wrote the masks
 
     def add_all(self, without: Collection[Path]) -> None:
         at = self.location
@@ -102,7 +104,8 @@ class _Lister:
         else:
             labels_in = images_in if beside else partial(folder, at.masks, without=[at.images, *without])
             found = find_labels(images, at.masks, labels_in, self.dataset.reading, beside)
-        self.needs_masks = not found.entries and not self.location.masks_may_lack
+        self.first_frames = first_frames_in(at.masks) if at.masks else None
+        self.needs_masks = not (found.entries or at.for_labelling or self.first_frames is not None)
         entries = [*map(self._settled, found.entries), *self._mask_entries(found.masks)]
         if self.dataset.kind == "videos":
             self._add_videos(found.images, video_files, entries)
@@ -116,7 +119,7 @@ class _Lister:
                 self.inventory.items.append(item)
 
     def _settled(self, entry: Entry) -> Entry:
-        if entry.has_boxes and not self.location.takes_boxes:
+        if entry.has_boxes and not self.location.for_labelling:
             return entry._replace(label=BadFile(entry.path, BOXES_ALONE))
         if entry.label is None and self.dataset.keep_empty:
             return entry._replace(label=EmptyLabel(entry.path))
@@ -205,7 +208,8 @@ class _Lister:
             elif numbered[video] or at.masks is None:
                 file = one_of(files_of[video])
                 source = at.prefix + video + file.suffix
-                self.inventory.video_files.append(VideoFile(file, source, video, numbered[video]))
+                first = (self.first_frames or {}).get(video)
+                self.inventory.video_files.append(VideoFile(file, source, video, numbered[video], first))
             else:
                 self.inventory.unlabelled_videos += files_of[video]
 
@@ -284,7 +288,7 @@ class _Lister:
                 f"{at.masks} has no object of a chosen class for any image in {at.images}. "
                 "Check --object, or give --keep-empty for a set of negatives."
             )
-        if not self.location.takes_boxes and all(entry.has_boxes for entry in labelled):
+        if not self.location.for_labelling and all(entry.has_boxes for entry in labelled):
             raise BadFile(labelled[0].path, f"{BOXES_ALONE}.")
 
     def _remedy(self, images: Files, entry: Entry) -> str:

@@ -28,8 +28,7 @@ class Location:
     flows: Path | None = None
     pair_by: str = "name"
     frames_take_mask_size: bool = False
-    takes_boxes: bool = False  # a box with no outline is a label, and no error
-    masks_may_lack: bool = False  # an image with no mask picture is left out, and is no error
+    for_labelling: bool = False  # neither a box nor an image with no mask is an error
 
 
 def default_root(data: Path, *names: str) -> Path:

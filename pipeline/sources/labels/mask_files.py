@@ -1,4 +1,4 @@
-"""Reads a mask picture as object or background. The table in docs/building.md lists every case."""
+"""Reads a mask picture as object or background. The table in docs/labels.md lists every case."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from pipeline.sources.labels import Label
+from pipeline.sources.labels.marks import mark_of, model_of
 from pipeline.sources.labels.mask_values import (
     FEW,
     NOISE,
@@ -53,13 +55,18 @@ class MaskFile(NamedTuple):
             mask_of(picture, self.reading),
             self.path,
             picture.orientation,
-            self.reading.drawn_on,
+            self.reading.drawn_on or ("upright" if mark_of(picture.image) else None),
             "--masks-drawn-on",
         )
         (width, height), (mask_height, mask_width) = image.image.size, mask.shape
         if (mask_width, mask_height) != (width, height):
             raise BadFile(self.path, f"is {mask_width}x{mask_height}, but the image is {width}x{height}")
         return mask
+
+
+def labelled_by(label: Label | None) -> str | None:
+    """Returns the model that made a label, if one did."""
+    return model_of(label.path) if isinstance(label, MaskFile) else None
 
 
 def mask_of(picture: Picture, reading: Reading) -> Mask:
@@ -79,7 +86,7 @@ def mask_of(picture: Picture, reading: Reading) -> Mask:
         case "on-white":
             return np.asarray((picture.rgb() != 255).any(axis=2))
     mask = _by_content(picture)
-    if not mask.all() and rim_of(mask).mean() > _MOST_OF_THE_RIM:
+    if not mask.all() and rim_of(mask).mean() > _MOST_OF_THE_RIM and not mark_of(picture.image):
         raise _ambiguous(picture, "what would be its object surrounds the picture, as a background does")
     return mask
 
