@@ -22,6 +22,7 @@ BENCHMARKS = {
     "training": [],
     "scores": ["cv2"],
     "predict": ["av", "cv2", "distributed"],
+    "label": ["av", "cv2", "distributed"],
     "reflow": ["distributed", "ptlflow"],
     "commands": ["av", "distributed", "ptlflow"],
 }

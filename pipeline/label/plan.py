@@ -14,7 +14,8 @@ from pipeline.common.threads import in_threads, usable_threads
 from pipeline.sources.items import Inventory, Item
 from pipeline.sources.manifest import Description
 
-_MOST_STILLS, _FEWEST_TASKS = 32, 16
+_FEWEST_STILLS, _MOST_STILLS = 8, 32  # in a task
+_FEWEST_TASKS = 16  # where there are enough stills
 
 
 class Unit(NamedTuple):
@@ -46,7 +47,7 @@ def list_units(inventory: Inventory, dataset: Description) -> list[Unit]:
 
 def group_units(units: Sequence[Unit], *, videos: bool) -> list[Sequence[Unit]]:
     """Returns each task's units: a video, or enough stills to fill a GPU's batches."""
-    size = 1 if videos else min(len(units) // _FEWEST_TASKS + 1, _MOST_STILLS)
+    size = 1 if videos else min(max(len(units) // _FEWEST_TASKS, _FEWEST_STILLS), _MOST_STILLS)
     return [units[start : start + size] for start in range(0, len(units), size)]
 
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
-from pipeline.build.distribute import Needs, Task, run_tasks
+from pipeline.build.distribute import Needs, Task, head_start, run_tasks
 from pipeline.common.console import note, one_line
 from pipeline.common.errors import UserError
 from pipeline.common.outputs import OwnedFolder, claim_folder
@@ -22,6 +23,7 @@ from pipeline.sources.pictures import count_pixels
 from pipeline.sources.roots import Location
 
 _BYTES_A_PIXEL = 60  # a decoded picture, and the masks of those that are read ahead
+_WORTH_A_HEAD_START = 1000  # images; fewer are hashed in a moment
 _OUT_OF_REACH = "not made, as their shot has no labelled object"
 
 
@@ -37,24 +39,39 @@ def label(options: LabelOptions) -> None:
     with claim_folder(options.out, [options.images, options.masks]) as folder:
         ledger = Ledger(folder, options, sam)
         folder.refuse_others([PAGE])
+        _make_missing(units, dataset, sam, folder, ledger, options)
+        _conclude(folder, ledger, inventory, units, sam, options)
+
+
+def _make_missing(
+    units: Sequence[Unit],
+    dataset: Description,
+    sam: Sam,
+    folder: OwnedFolder,
+    ledger: Ledger,
+    options: LabelOptions,
+) -> None:
+    groups = group_units(units, videos=options.videos)
+    needs = _needs(groups, sam, folder)
+    needs.folder.mkdir(exist_ok=True)
+    is_long = (
+        not folder.names and groups[1:] and sum(len(unit.frames) for unit in units) > _WORTH_A_HEAD_START
+    )
+    with head_start(sam, len(groups), needs, options) if is_long else nullcontext():
         fingerprints = dict(zip((unit.name for unit in units), fingerprints_of(units, dataset), strict=True))
         done = {unit.name for unit in units if ledger.is_done(unit, fingerprints[unit.name])}
         ledger.start(units, done)
-        note(f"{kind.title()} to label: {len(units) - len(done):,} of {len(units):,}.")
+        note(f"{dataset.kind.title()} to label: {len(units) - len(done):,} of {len(units):,}.")
 
         def commit(results: list[Labelled]) -> None:
             while results:  # which also frees them
                 ledger.commit(result := results.pop(), fingerprints[result.name])
 
-        groups = group_units([unit for unit in units if unit.name not in done], videos=options.videos)
-        folder.scratch.mkdir(exist_ok=True)
-        needs = _needs(groups, sam, folder)
         tasks = [
             Task(partial(label_units, group, sam, needs.folder), sum(len(unit.frames) for unit in group))
-            for group in groups
+            for group in group_units([unit for unit in units if unit.name not in done], videos=options.videos)
         ]
         run_tasks(tasks, needs, options, commit)
-        _conclude(folder, ledger, inventory, units, sam, options)
 
 
 def _check_files(inventory: Inventory, units: Sequence[Unit], options: LabelOptions) -> None:
@@ -73,7 +90,7 @@ def _check_files(inventory: Inventory, units: Sequence[Unit], options: LabelOpti
 
 
 def _needs(groups: Sequence[Sequence[Unit]], sam: Sam, folder: OwnedFolder) -> Needs:
-    pixels = max((count_pixels(group[0].frames[0].image) for group in groups), default=0)
+    pixels = max(count_pixels(group[0].frames[0].image) for group in groups)
     remedy = "Use fewer --workers, or a smaller --sam-size. Finished masks are kept."
     return Needs(folder.scratch.absolute(), True, sam.memory(pixels) + _BYTES_A_PIXEL * pixels, remedy)
 

@@ -1,4 +1,4 @@
-"""Reads a mask picture as object or background. The table in docs/labels.md lists every case."""
+"""Reads a mask picture as object or background. The table in docs/building.md lists every case."""
 
 from pathlib import Path
 from typing import NamedTuple

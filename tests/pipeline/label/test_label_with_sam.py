@@ -24,7 +24,7 @@ def tiny(tmp_path_factory):
     return save_tiny_sam(tmp_path_factory.mktemp("tiny"))
 
 
-def test_an_interrupted_cluster_is_resumed(tiny):
+def test_an_interrupted_cluster_is_resumed(tiny, monkeypatch):
     for number in range(80):
         write_boxed(str(number), rectangle(number % 70, 9))
     command = [
@@ -44,10 +44,8 @@ def test_an_interrupted_cluster_is_resumed(tiny):
         process.send_signal(signal.SIGINT)
         finish(process).refused("Interrupted")
     early = {file: file.stat().st_mtime_ns for file in Path("out").glob("*.png")}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipeline.label.plan._FEWEST_TASKS", 1)
-        patch.setattr("pipeline.label.plan._MOST_STILLS", 80)  # one task, which runs in this process
-        outcome = in_process("pipeline.__main__", *command).succeeded("Masks: 80 (")
+    monkeypatch.setattr("pipeline.label.run.group_units", lambda units, videos: [units])  # so it runs here
+    outcome = in_process("pipeline.__main__", *command).succeeded("Masks: 80 (")
     assert "to label: 80" not in outcome.text and not Path("out/.unfinished").exists()
     assert sum(file.stat().st_mtime_ns != time for file, time in early.items()) <= 1
     assert len(masks_in()) + len(masks_in("out/.left-out")) == 80
@@ -69,15 +67,13 @@ def test_the_manuals_commands_give_a_scored_model(tiny):
         "fit": [*SMALL_NETWORK, "--vit", "vit", "--steps", 2],
     }
     text = (Path(__file__).parents[3] / "docs/labelling.md").read_text()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipeline.label.plan._FEWEST_TASKS", 1)
-        for command in re.findall(r"^    flowshards (.*)", text, re.MULTILINE):
-            added = [word for start, words in small.items() if command.startswith(start) for word in words]
-            arguments = [*shlex.split(command), *added]
-            outcome = (
-                pipeline(*arguments) if command.startswith("build") else in_process("trainer.cli", *arguments)
-            )
-            outcome.succeeded()
+    for command in re.findall(r"^    flowshards (.*)", text, re.MULTILINE):
+        added = [word for start, words in small.items() if command.startswith(start) for word in words]
+        arguments = [*shlex.split(command), *added]
+        outcome = (
+            pipeline(*arguments) if command.startswith("build") else in_process("trainer.cli", *arguments)
+        )
+        outcome.succeeded()
     outcome.succeeded("J&F")
     assert Path("shards/labelled/README.md").read_text().count("Model-labelled") == 2
 
