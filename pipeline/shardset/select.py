@@ -91,8 +91,8 @@ def _refuse_nesting(source: ShardSet, out: Path, rest: Path | None) -> None:
 def _claim(folder: Path, selection: Selection, shares: Sequence[_Share] = ()) -> Iterator[OutputFolder]:
     """Locks a folder that is new or holds this very selection, finished or not, as far as it is planned."""
     with claim(folder) as output:
-        last = [each for part in output.parts for each in part.origin.selections[-1:] or [None]]
-        is_other = any(not each or each.identity != selection.identity for each in last)
+        histories = [part.origin.selections for part in output.parts]
+        is_other = any(not each or each[-1].identity != selection.identity for each in histories)
         if shares:
             planned = [(share.located.part.name, share.weight, share.origin) for share in shares]
             held = [(part.name, part.weight, part.origin) for part in output.parts]
