@@ -5,7 +5,7 @@ from datasets_on_disk import write_videos
 from pipeline.shardset.exported import exported_places
 
 
-def test_an_export_records_which_frames_were_not_neighbours(tmp_path):
+def test_no_flow_is_estimated_between_exported_frames_that_were_not_neighbours(tmp_path):
     write_videos(tmp_path, {"sparse": 9, "dense": 3})
     for mask in tmp_path.glob("masks/sparse/0000[123567].png"):
         mask.unlink()
@@ -16,3 +16,6 @@ def test_an_export_records_which_frames_were_not_neighbours(tmp_path):
         for folder in Path("out/JPEGImages").iterdir()
     }
     assert places == {"dense": None, "sparse": {"00000.jpg": 0, "00004.jpg": 4, "00008.jpg": 8}}
+    build = ["build", "videos", "--images", "out/JPEGImages", "--masks", "out/Annotations"]
+    pipeline(*build, "--flow-model", "dis", "--out", "anew").refused("sparse/00004.jpg", "reflow")
+    pipeline(*build, "--flow-from", "out/JPEGFlows", "--out", "given").succeeded("6 frames")

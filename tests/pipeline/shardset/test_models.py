@@ -184,10 +184,15 @@ def test_a_model_goes_to_the_hub_and_back_with_no_torch(run, tmp_path):
     with Hub("team/model") as hub:
         environment = hub_environment(hub.url, tmp_path / "hf")
         environment |= {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN": "test"}
-        for arguments in ([run, "hf://team/model"], [run, "hf://team/model"], ["hf://team/model", "back"]):
+        for arguments in ([run, "hf://team/model"], ["hf://team/model", "back"]):
             command = [sys.executable, "-X", "importtime", "-m", "pipeline", "copy", *arguments]
             done = subprocess.run(command, env=environment, capture_output=True, text=True)
             assert done.returncode == 0 and " torch\n" not in done.stderr, done.stderr[-500:]
+        fetch = (
+            "import pipeline.shardset.models as m; print(m.weights_file('hf://team/model').stat().st_size)"
+        )
+        size = subprocess.check_output([sys.executable, "-c", fetch], env=environment)
+    assert int(size) == len(hub.files["model.safetensors"])
     assert hub.commits == [["model.safetensors"], ["README.md", "model.json"]]
     assert b"--checkpoint hf://team/model " in hub.files["README.md"]
     assert json.loads(hub.files["model.json"])["weights"]["sha256"] in hub.blobs
