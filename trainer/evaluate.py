@@ -14,6 +14,7 @@ from pipeline.common import cli
 from pipeline.common.console import one_line, printable
 from pipeline.common.outputs import OwnedFolder, claim_file, claim_folder
 from pipeline.estimators.sam import refine_options
+from pipeline.shardset.models import model_store
 from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.storage.cache import Cache
 from pipeline.sources.labels.mask_folder import MaskFolder
@@ -21,7 +22,7 @@ from pipeline.sources.labels.options import EXCLUSIVE_READINGS, Reading, reading
 from trainer.checkpoints.options import checkpoint_option
 from trainer.scores import tables
 from trainer.scores.folders import score_folders
-from trainer.scores.protocols import DEFAULT_PROTOCOL, PROTOCOLS, find_protocol
+from trainer.scores.protocols import PROTOCOLS, find_protocol, protocol_of_folder
 from trainer.scores.report import Report
 
 
@@ -35,13 +36,15 @@ from trainer.scores.report import Report
 @option("--truth", type=cli.path, metavar="DIR", help="The true masks, likewise.")
 @option("--videos", type=cli.path, metavar="FILE", help="Score only the videos of this split list.")
 @reading_options
-@option("--protocol", type=Choice(list(PROTOCOLS)), show_default=f"the set's own, else {DEFAULT_PROTOCOL}")
+@option("--protocol", type=Choice(list(PROTOCOLS)), show_default="the set's own; all, but for DAVIS's folder")
 @option("--all-frames", is_flag=True, help="Score the frames that the protocol leaves out too.")
 @option("--json", type=cli.path, metavar="FILE", help="Write the scores here too.")
+@option("--csv", type=cli.path, metavar="FILE", help="Write a row for each scored frame here.")
+@option("--html", type=cli.path, metavar="FILE", help="Write a page of the worst videos and frames here.")
 @cli.cache_options
 @cli.hardware_options
 def main(**options: Any) -> None:
-    """Scores masks by a benchmark's protocol.
+    """Scores masks, and shows where they are wrong.
 
     Give --checkpoint with --shards, or --predictions with --truth. --mask-encoding, --object and
     --background say how to read the truth.
@@ -56,13 +59,28 @@ def main(**options: Any) -> None:
         )
     cli.refuse_both(options, *EXCLUSIVE_READINGS)
     inputs = [flags.checkpoint, *map(Path, flags.shards), *for_folders, flags.videos]
+    files = {kind: options[kind] for kind in ("json", "csv", "html") if options[kind]}
+    if len({file.resolve() for file in files.values()}) < len(files):
+        raise click.UsageError("Give --json, --csv and --html a file each.")
     with ExitStack() as stack:
         out = flags.out and stack.enter_context(claim_folder(flags.out, inputs, new=True))
-        write_json = flags.json and stack.enter_context(claim_file(flags.json, inputs))
+        write = {kind: stack.enter_context(claim_file(file, inputs)) for kind, file in files.items()}
         reports = _score_checkpoint(flags, out) if flags.checkpoint else _score_folders(flags)
         scores = _print(reports)
-        if write_json:
-            write_json(f"{json.dumps(scores, indent=1)}\n".encode())
+        if flags.json:
+            write["json"](f"{json.dumps(scores, indent=1)}\n".encode())
+        if flags.csv:
+            write["csv"](tables.by_frame(reports))
+        if flags.html:
+            from trainer.scores.page import error_page
+
+            write["html"](error_page(_subject(flags), reports))
+
+
+def _subject(flags: SimpleNamespace) -> str:
+    """Names what was scored without the path to it, since the page may be shared."""
+    given = click.get_current_context().params["checkpoint"]  # a URL, not its file in the cache
+    return str(model_store(given).name if given else flags.predictions.resolve().name)
 
 
 def _print(reports: dict[str, Report]) -> dict[str, Any]:
@@ -80,10 +98,13 @@ def _print(reports: dict[str, Report]) -> dict[str, Any]:
 def _score_folders(flags: SimpleNamespace) -> dict[str, Report]:
     reading = Reading(flags.mask_encoding or "auto", None, flags.object or (), flags.background or ())
     predictions, truth = MaskFolder(flags.predictions), MaskFolder(flags.truth, reading)
-    protocol = find_protocol(flags.protocol or DEFAULT_PROTOCOL, all_frames=flags.all_frames)
+    protocol = find_protocol(
+        flags.protocol or protocol_of_folder(truth.by_video()), all_frames=flags.all_frames
+    )
     if len(videos := truth.videos(flags.videos)) == 1:
         predictions.call_lone_video(*videos)
-    return {"predictions": score_folders(predictions, truth, videos, protocol)}
+    name = flags.truth.resolve().name
+    return {name: score_folders(predictions, truth, videos, protocol, pictures=bool(flags.html))}
 
 
 def _score_checkpoint(flags: SimpleNamespace, out: OwnedFolder | None) -> dict[str, Report]:
@@ -108,6 +129,7 @@ def _score_checkpoint(flags: SimpleNamespace, out: OwnedFolder | None) -> dict[s
         allow_overlap=flags.allow_overlap,
         refiner=choose_refiner(flags.refine, flags.sam_model, flags.sam_size, hardware),
         out=out,
+        pictures=bool(flags.html),
     )
 
 

@@ -19,7 +19,7 @@ from pipeline.report.card import dataset_card
 from pipeline.shardset.limits import MAX_SHARD_SAMPLES
 from pipeline.shardset.output import OutputFolder, SampleId, claim, sample_ids
 from pipeline.shardset.reader import LocatedPart
-from pipeline.shardset.schema import FORMAT, Listing, Origin, Part, Shard, sample_key
+from pipeline.shardset.schema import FORMAT, OWN_PROTOCOL, Listing, Origin, Part, Shard, sample_key
 from pipeline.shardset.storage.stores import LocalStore
 from pipeline.sources.folders import DEPTH_MAPS, FLOW_FILES, Folder
 from pipeline.sources.frame_order import ALONE
@@ -97,13 +97,19 @@ def build_dataset(
         videos = [video for video in describe_videos(inventory, hashes) if video.name in present]
         labelled = sum(shard.labelled for shard in shards)
         partial = dataset.published.shortfall(videos=len(videos), labelled=labelled)
-        origin = origin.model_copy(update={"partial": partial})
+        origin = origin.model_copy(update={"partial": partial, "protocol": _protocol(dataset, output)})
         part = Part(name=name, kind=dataset.kind, weight=1, origin=origin, videos=videos, shards=shards)
         listing = Listing(format=FORMAT, parts=[part])
         if not options.prune and part.skipped:
             output.refuse_losses(name, sample_ids(LocatedPart(LocalStore(out / name), part)), videos)
         output.publish(listing, dataset_card(listing))
     return listing
+
+
+def _protocol(dataset: Description, output: OutputFolder) -> str | None:
+    """A set that was built with no protocol keeps none, so that its scores stay as they were."""
+    stays = dataset.kind == "stills" or (output.parts and not output.parts[0].origin.protocol)
+    return dataset.protocol or (None if stays else OWN_PROTOCOL)
 
 
 def _with_own_flow(options: BuildOptions, locations: Sequence[Location]) -> BuildOptions:

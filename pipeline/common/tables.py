@@ -15,4 +15,4 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
             f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell
             for cell in row
         )
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="backslashreplace")

@@ -23,6 +23,7 @@ from pipeline.shardset.limits import MAX_INDEX_BYTES, MAX_PART_SAMPLES, MAX_SHAR
 FORMAT: Final = 1
 LISTING = "shardset.json"
 CARD = "README.md"
+OWN_PROTOCOL = "all"  # of videos that are no benchmark: every labelled frame is scored
 
 IMAGE = "image.jpg"
 FLOW = "flow.jpg"

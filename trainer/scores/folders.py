@@ -10,15 +10,17 @@ from numpy.typing import NDArray
 from pipeline.common.console import progress_bar
 from pipeline.common.errors import UserError, some_of
 from pipeline.common.threads import in_threads
+from trainer.scores.frames import Comparison, compare
 from trainer.scores.protocols import Protocol
-from trainer.scores.report import Report, measure_frame
+from trainer.scores.report import Report
+from trainer.scores.worst import Worst, scores_of
 
 
 class Masks(typing.Protocol):
     """Masks by name, such as the pipeline's `MaskFolder`."""
 
     path: Path
-    refined: bool
+    refined: set[str]
 
     def __contains__(self, name: str) -> bool: ...
     def find(self, name: str) -> Path: ...
@@ -26,11 +28,19 @@ class Masks(typing.Protocol):
 
 
 def score_folders(
-    predictions: Masks, truth: Masks, frames: Mapping[str, list[str]], protocol: Protocol
+    predictions: Masks,
+    truth: Masks,
+    frames: Mapping[str, list[str]],
+    protocol: Protocol,
+    *,
+    pictures: bool = False,
 ) -> Report:
-    """Scores these frames of each video, as far as the protocol takes them."""
+    """Scores these frames of each video, as far as the protocol takes them.
+
+    With `pictures`, the report keeps its worst frames.
+    """
     videos = {video: protocol.within_ends(names) for video, names in frames.items()}
-    report = Report(protocol)
+    report = Report(protocol, worst=Worst() if pictures else None)
 
     def read(name: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
         true = truth.read(name)
@@ -44,6 +54,9 @@ def score_folders(
             )
         return predicted, true
 
+    def measure(name: str, masks: tuple[NDArray[Any], NDArray[Any]] | None) -> Comparison | None:
+        return masks and compare(protocol, name, *masks, refined=name in predictions.refined)
+
     absent = (name for names in videos.values() for name in names if name not in predictions)
     if missing := [name for name in absent if not protocol.drops_empty or truth.read(name).any()]:
         raise UserError(
@@ -52,8 +65,7 @@ def score_folders(
         )
     with progress_bar(sum(map(len, videos.values())), "frame") as bar:
         for video, names in videos.items():
-            measures = [masks and measure_frame(protocol, *masks) for masks in in_threads(read, names)]
-            report.add(truth.path.resolve().name if video == "." else video, measures)
+            title = truth.path.resolve().name if video == "." else video
+            report.add(title, scores_of(title, map(measure, names, in_threads(read, names)), report.worst))
             bar.update(len(names))
-    report.refined = predictions.refined
     return report

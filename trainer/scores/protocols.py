@@ -1,10 +1,11 @@
 """What each benchmark measures, and on which of a video's labelled frames."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from pipeline.common.errors import UserError
+from pipeline.shardset.schema import OWN_PROTOCOL
 
 T = TypeVar("T")
 
@@ -28,15 +29,20 @@ class Protocol:
     def all_frames(self) -> bool:
         return not (self.drops_ends or self.drops_empty)
 
+    @property
+    def leaves_out(self) -> str:
+        """The frames that it leaves out, in words."""
+        return "each video's first and last labelled frame" if self.drops_ends else "frames with no object"
+
     def within_ends(self, frames: Sequence[T]) -> Sequence[T]:
         """Drops a video's first and last frame, if the protocol does."""
         return frames[1:-1] if self.drops_ends else frames
 
 
-DEFAULT_PROTOCOL = "davis"
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
+        Protocol(OWN_PROTOCOL, "J and F"),
         Protocol("davis", "J and F", drops_ends=True),
         Protocol("fbms", "J", drops_empty=True),
         Protocol("youtube-objects", "J", drops_empty=True, by_class=True),
@@ -44,6 +50,17 @@ PROTOCOLS = {
         Protocol("vsod", "saliency", drops_ends=True),
     )
 }
+_DAVIS_VALIDATION = (
+    "blackswan bmx-trees breakdance camel car-roundabout car-shadow cows dance-twirl dog drift-chicane "
+    "drift-straight goat horsejump-high kite-surf libby motocross-jump paragliding-launch parkour "
+    "scooter-black soapbox"
+)
+
+
+def protocol_of_folder(videos: Collection[str]) -> str:
+    """Returns the protocol for true masks of these videos: DAVIS's if they include all of its validation."""
+    names = {video.rpartition("/")[2] for video in videos}
+    return "davis" if names.issuperset(_DAVIS_VALIDATION.split()) else OWN_PROTOCOL
 
 
 def find_protocol(name: str, *, all_frames: bool = False) -> Protocol:

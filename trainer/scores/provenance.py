@@ -9,7 +9,7 @@ from PIL import ImageStat
 from pipeline.common.errors import UserError
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import ShardSet
-from pipeline.shardset.schema import IMAGE
+from pipeline.shardset.schema import IMAGE, OWN_PROTOCOL
 from trainer.checkpoints.checkpoint import CheckpointConfig, TrainedOn
 from trainer.checkpoints.seen_images import short_hash, unpack_hashes
 
@@ -24,7 +24,11 @@ def truth_notes(shard_set: ShardSet) -> list[str]:
         if part.origin.partial:
             notes.append(f"Note: {part.name} is partial, with {part.origin.partial}.")
         whole = max((each.labelled or math.inf for each in part.origin.selections), default=0)
-        if part.origin.protocol and not part.origin.partial and part.labelled < whole:
+        if (
+            part.origin.protocol not in (None, OWN_PROTOCOL)
+            and not part.origin.partial
+            and part.labelled < whole
+        ):
             notes.append(
                 f"Note: {part.name} is a selection of {part.origin.dataset}, not the whole benchmark."
             )
@@ -62,7 +66,7 @@ def _overlap_notes(trained_on: Sequence[TrainedOn], shard_set: ShardSet, allowed
     if not seen:
         return []
     names = ", ".join(seen[:_NAMED]) + " and more" * bool(seen[_NAMED:])
-    overlap = f"The network is trained on data of {shard_set}: {names}."
+    overlap = f"The network is trained on data of {shard_set.store.name}: {names}."
     if not allowed:
         raise UserError(f"{overlap} Score it on other data, or add --allow-overlap.")
     return [overlap]

@@ -1,31 +1,19 @@
 """Scores averaged over each video's frames, and then over videos."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.common.errors import UserError, some_of
-from trainer.scores.measures import Mask, contour_accuracy, over_video, region_similarity
+from trainer.scores.frames import FrameScore, Measures, false_alarms, precision_and_recall, share
+from trainer.scores.measures import over_video
 from trainer.scores.protocols import Protocol
+from trainer.scores.worst import Worst
 
-Measures = Mapping[str, Any]  # numbers, and the curve `F_curve`
-Row = dict[str, float]
-
-
-def measure_frame(protocol: Protocol, predicted: NDArray[Any], truth: Mask) -> Measures | None:
-    """Scores a mask [H, W], or for a soft protocol 8-bit confidence. None for a frame that is left out."""
-    if protocol.drops_empty and not truth.any():
-        return None
-    if protocol.is_soft:
-        from trainer.scores.saliency import saliency_measures  # slow to import
-
-        return saliency_measures(predicted, truth)
-    region = {"J": region_similarity(predicted, truth)}
-    return region if protocol.measures == "J" else {**region, "F": contour_accuracy(predicted, truth)}
+Row = dict[str, float | None]  # None where a share has nothing to count
 
 
 @dataclass
@@ -33,69 +21,97 @@ class Report:
     """Collects one set's scores, video by video."""
 
     protocol: Protocol
-    frames: int = 0
-    empty_frames: int = 0  # left out
-    unscored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     partial: bool = False
-    refined: bool = False  # by SAM 2, which learnt from other labelled video
+    worst: Worst | None = None  # where pictures are wanted
     frames_per_second: float | None = None
-    _videos: dict[str, Measures] = field(default_factory=dict)
+    empty_frames: int = 0  # left out
+    unscored: list[str] = field(default_factory=list)
+    scored: dict[str, list[FrameScore]] = field(default_factory=dict)  # by video
+    _measures: dict[str, Measures] = field(default_factory=dict)
 
-    def add(self, video: str, frames: Sequence[Measures | None]) -> None:
-        """Adds a video's measures, for the frames within the protocol's ends."""
+    def add(self, video: str, frames: Sequence[FrameScore | None]) -> None:
+        """Adds a video's frames within the protocol's ends. None is a frame left out for having no object."""
         scored = [frame for frame in frames if frame]
-        self.frames += len(scored)
         self.empty_frames += len(frames) - len(scored)
         if not scored:
             self.unscored.append(video)
-        elif self.protocol.is_soft:
-            self._videos[video] = _mean(scored)
+            return
+        self.scored[video] = scored
+        if self.protocol.is_soft:
+            measures = _mean([frame.measures for frame in scored])
         else:
             row = {
                 f"{measure}_{statistic}": value
-                for measure in scored[0]
-                for statistic, value in over_video([frame[measure] for frame in scored]).items()
+                for measure in scored[0].measures
+                for statistic, value in over_video([frame.measures[measure] for frame in scored]).items()
             }
-            both = {"JF_mean": (row["J_mean"] + row["F_mean"]) / 2} if "F_mean" in row else {}
-            self._videos[video] = both | row
+            measures = ({"JF_mean": (row["J_mean"] + row["F_mean"]) / 2} if "F_mean" in row else {}) | row
+        self._measures[video] = {**measures, **precision_and_recall(scored)}
+
+    @property
+    def frames(self) -> list[FrameScore]:
+        return self._frames_of(self.scored)
+
+    @property
+    def refined(self) -> bool:
+        """Whether SAM 2, which learnt from other labelled video, refined any of the scored masks."""
+        return any(frame.refined for frame in self.frames)
 
     @property
     def videos(self) -> dict[str, Row]:
-        return {video: _row(measures) for video, measures in self._videos.items()}
+        return {video: self._row([video]) for video in self.scored}
 
     @property
     def classes(self) -> dict[str, Row]:
         members = defaultdict(list)
-        for video, measures in self._videos.items() if self.protocol.by_class else ():
+        for video in self.scored if self.protocol.by_class else ():
             if "/" in video:
-                members[video.partition("/")[0]].append(measures)
-        return {name: _row(_mean(videos)) for name, videos in members.items()}
+                members[video.partition("/")[0]].append(video)
+        return {name: self._row(videos) for name, videos in members.items()}
 
     def overall(self) -> Row:
-        """Returns the means over videos."""
-        if not self._videos:
-            dropped = (
-                "each video's first and last frame" if self.protocol.drops_ends else "frames with no object"
-            )
+        """Returns the means over videos, and the share of false alarms among all object-free frames."""
+        if not self.scored:
             raise UserError(
                 f"Nothing to score in {some_of(self.unscored)}: the {self.protocol.name} protocol leaves out "
-                f"{dropped}. Add --all-frames."
+                f"{self.protocol.leaves_out}. Add --all-frames."
             )
-        return _row(_mean(list(self._videos.values())))
+        return self._row(list(self.scored))
 
     def as_json(self) -> dict[str, Any]:
         """Returns what `--json` writes."""
-        facts = {name: value for name, value in vars(self).items() if name != "_videos" and value is not None}
-        classes = {"classes": self.classes} if self.protocol.by_class else {}
-        protocol = {"protocol": self.protocol.name, "all_frames": self.protocol.all_frames}
-        return {**self.overall(), **facts, **protocol, **classes, "videos": self.videos}
+        alarms, object_free = false_alarms(self.frames)
+        return {
+            **self.overall(),
+            "protocol": self.protocol.name,
+            "all_frames": self.protocol.all_frames,
+            "frames": len(self.frames),
+            "object_free_frames": object_free,
+            "false_alarms": alarms,
+            "empty_frames": self.empty_frames,
+            "unscored": self.unscored,
+            "notes": self.notes,
+            "partial": self.partial,
+            "refined": self.refined,
+            **({"frames_per_second": self.frames_per_second} if self.frames_per_second else {}),
+            **({"classes": self.classes} if self.protocol.by_class else {}),
+            "videos": self.videos,
+        }
+
+    def _frames_of(self, videos: Iterable[str]) -> list[FrameScore]:
+        return [frame for video in videos for frame in self.scored[video]]
+
+    def _row(self, videos: Sequence[str]) -> Row:
+        """The F curve's maximum is taken last, after all averaging."""
+        row = {
+            name.replace("_curve", "_max"): None if value is None else float(np.max(value))
+            for name, value in _mean([self._measures[video] for video in videos]).items()
+        }
+        return row | {"false_alarm_rate": share(*false_alarms(self._frames_of(videos)))}
 
 
 def _mean(members: Sequence[Measures]) -> Measures:
-    return {name: np.mean([member[name] for member in members], axis=0) for name in members[0]}
-
-
-def _row(measures: Measures) -> Row:
-    """The F curve's maximum is taken last, after all averaging."""
-    return {name.replace("_curve", "_max"): float(np.max(value)) for name, value in measures.items()}
+    """Averages each measure over the members that have it."""
+    known = {name: [each[name] for each in members if each[name] is not None] for name in members[0]}
+    return {name: np.mean(values, axis=0) if values else None for name, values in known.items()}

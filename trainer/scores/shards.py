@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,15 +26,19 @@ from trainer.inference.runner import Runner
 from trainer.inference.stored import StoredFrame, predict_stored
 from trainer.runtime.hardware import Hardware
 from trainer.runtime.memory import explain_out_of_memory
-from trainer.scores.protocols import DEFAULT_PROTOCOL, Protocol, find_protocol
+from trainer.scores.frames import Comparison, FrameScore, compare
+from trainer.scores.protocols import Protocol, find_protocol
 from trainer.scores.provenance import provenance_notes
-from trainer.scores.report import Measures, Report, measure_frame
+from trainer.scores.report import Report
+from trainer.scores.worst import Worst, scores_of
+
+_UNRECORDED = "davis"  # the protocol of a listing that has none, as in every release
 
 
 class Scored(NamedTuple):
-    """Each video's measures, and the rate at which they came."""
+    """Each video's scores, and the rate at which they came."""
 
-    videos: dict[str, Sequence[Measures | None]]  # within the protocol's ends
+    videos: dict[str, list[FrameScore | None]]  # within the protocol's ends
     frames_per_second: float
 
 
@@ -47,8 +52,12 @@ def score_checkpoint(
     allow_overlap: bool = False,
     refiner: Refiner | None = None,
     out: OwnedFolder | None = None,
+    pictures: bool = False,
 ) -> dict[str, Report]:
-    """Predicts and scores each set, and saves the masks under `out` if that is given."""
+    """Predicts and scores each set, and saves the masks under `out` if that is given.
+
+    With `pictures`, each report keeps its worst frames.
+    """
     network, config = load_checkpoint(checkpoint)
     # Every set is checked before the first is scored.
     reports = {
@@ -56,7 +65,7 @@ def score_checkpoint(
             protocol_of(shard_set, protocol, all_frames),
             notes=provenance_notes(config, shard_set, allow_overlap=allow_overlap),
             partial=any(part.origin.partial for part in shard_set.parts),
-            refined=refiner is not None,
+            worst=Worst() if pictures else None,
         )
         for name, shard_set in sets.items()
     }
@@ -82,7 +91,14 @@ def score_checkpoint(
         for name, report in reports.items():
             on_prediction = partial(keep, f"{name}/" if len(sets) > 1 else "", report.protocol.is_soft)
             videos = list_videos(sets[name], config.recipe.get("still_flow", "stored"))
-            scored = score_videos(runner, videos, report.protocol, on_prediction, refiner=refiner)
+            scored = score_videos(
+                runner,
+                videos,
+                report.protocol,
+                on_prediction,
+                refiner=refiner,
+                worst=report.worst,
+            )
             report.frames_per_second = scored.frames_per_second
             for video, frames in scored.videos.items():
                 report.add(video, frames)
@@ -90,15 +106,15 @@ def score_checkpoint(
 
 
 def protocol_of(shard_set: ShardSet, name: str | None = None, all_frames: bool = False) -> Protocol:
-    """Returns the named protocol, or else the set's own."""
-    own = {part.origin.protocol or DEFAULT_PROTOCOL for part in shard_set.parts}
+    """Returns the named protocol, or else that of the set's videos. Stills alone are all scored."""
+    videos = [part for part in shard_set.parts if part.kind == "videos"]
+    own = {part.origin.protocol or _UNRECORDED for part in videos or shard_set.parts}
     if not name and len(own) > 1:
         raise UserError(
             f"The parts of {shard_set} have the protocols {' and '.join(sorted(own))}. "
             "Score each part's own set, or give --protocol."
         )
-    stills = all(part.kind == "stills" for part in shard_set.parts)
-    return find_protocol(name or min(own), all_frames=all_frames or stills)
+    return find_protocol(name or min(own), all_frames=all_frames or not videos)
 
 
 def score_videos(
@@ -108,22 +124,30 @@ def score_videos(
     on_prediction: Callable[[str, Prediction], None] = lambda name, prediction: None,
     until: Callable[[], bool] = lambda: False,
     refiner: Refiner | None = None,
+    worst: Worst | None = None,
 ) -> Scored:
     """Predicts and scores the labelled frames. `on_prediction` may be called from several threads."""
+    places = [range(sum(frame.labelled for frame in video)) for video in videos]
+    within_ends = [place in protocol.within_ends(own) for own in places for place in own]
 
-    def measure(result: tuple[StoredFrame, Prediction]) -> tuple[str, Measures | None]:
-        frame, prediction = result
+    def measure(result: tuple[bool, tuple[StoredFrame, Prediction]]) -> tuple[str, list[Comparison | None]]:
+        """Returns the frame's video, and no comparison if the frame is at one of its ends."""
+        counts, (frame, prediction) = result
         assert frame.truth is not None
         on_prediction(frame.name, prediction)
+        video = frame.video or frame.name
+        if not counts or (protocol.drops_empty and not frame.truth.any()):
+            return video, [None] if counts else []
         predicted = prediction.grey if protocol.is_soft else prediction.mask
-        return frame.video or frame.name, measure_frame(protocol, predicted, frame.truth)
+        return video, [
+            compare(protocol, frame.name, predicted, frame.truth, refined=prediction.refined, rgb=frame.rgb)
+        ]
 
-    scores, started = defaultdict(list), time.perf_counter()
+    scores: dict[str, list[FrameScore | None]] = defaultdict(list)
+    started = time.perf_counter()
     each: Callable[..., Iterator[Any]] = in_threads if runner.hardware.is_gpu else map
     with closing(predict_stored(runner, videos, refiner)) as predicted:
-        for video, measures in each(measure, predicted):
-            scores[video].append(measures)
-            if until():
-                break
-    rate = sum(map(len, scores.values())) / (time.perf_counter() - started)
-    return Scored({video: protocol.within_ends(frames) for video, frames in scores.items()}, rate)
+        measured = takewhile(lambda _: not until(), each(measure, zip(within_ends, predicted, strict=True)))
+        for video, own in groupby(measured, lambda result: result[0]):
+            scores[video] += scores_of(video, (frame for _, frames in own for frame in frames), worst)
+    return Scored(scores, len(within_ends) / (time.perf_counter() - started))

@@ -39,9 +39,9 @@ class Validation:
             self._protocol.within_ends([frame for frame in video if frame.labelled]) for video in videos
         ):
             raise UserError(
-                f"{shard_set} has nothing to score: its protocol, {self._protocol.name}, leaves out each "
-                "video's first and last labelled frame, and none has a third. Give --val-shards a set in "
-                "which a video has three masks or more."
+                f"{shard_set} has nothing to score: its protocol, {self._protocol.name}, leaves out "
+                f"{self._protocol.leaves_out}, and no video has a third. Build your own videos again into a "
+                "new folder, and all their labelled frames are scored."
             )
         self._videos = [videos[number] for number in dist.share_of(len(videos))]
         self._network = copy.deepcopy(network)
@@ -66,5 +66,8 @@ class Validation:
         for share in self._dist.all_gather(own.videos):
             for video, frames in share.items():
                 report.add(video, frames)
-        scores = report.overall().items()
-        return {f"val_{name}": value for name, value in scores if not name.endswith(("_recall", "_decay"))}
+        return {
+            f"val_{name}": value
+            for name, value in report.overall().items()
+            if value is not None and not name.endswith(("_recall", "_decay"))
+        }

@@ -19,12 +19,12 @@ REFINED = ("Comment", "Refined by SAM 2")  # the PNG text of a refined mask
 class MaskFolder(Folder):
     """Reads the masks of a folder by name: as a build would with a `reading`, and else as predictions.
 
-    Predictions may lie as `predict` writes them. `refined` says whether one that was read is marked so.
+    Predictions may lie as `predict` writes them. `refined` names those that were read and are marked so.
     """
 
     def __init__(self, path: Path, reading: Reading | None = None) -> None:
         super().__init__(path)
-        self._reading, self.refined = reading, False
+        self._reading, self.refined = reading, set[str]()
         self._soft: dict[Path, Path] = {}
         for name, files in [] if reading else list(self.files.items()):
             *folders, frame = name.split("/")
@@ -50,7 +50,8 @@ class MaskFolder(Folder):
         picture = read_picture(self._soft.get(file, file) if soft else file)
         if self._reading:
             return mask_of(picture, self._reading)
-        self.refined |= REFINED in picture.image.info.items()
+        if REFINED in picture.image.info.items():
+            self.refined.add(name)
         confidence = prediction_of(picture)
         return confidence if soft else confidence > 127
 

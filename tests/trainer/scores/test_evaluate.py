@@ -22,7 +22,7 @@ def test_what_stills_teach_carries_to_new_videos_and_saved_masks_score_the_same(
     build_learnable_videos(videos, out="shards/videos").succeeded()
     direct = scores("--checkpoint", learnt, "--shards", "shards/videos", "--out", "masks")
     assert 0.4 < direct["J_mean"] < 1  # marking every pixel scores 0.11
-    assert (direct["frames"], list(direct["videos"])) == (3, ["swim", "walk"])
+    assert (direct["frames"], list(direct["videos"])) == (7, ["swim", "walk"])
     assert scores("--predictions", "masks", "--truth", videos / "masks") == direct
 
 

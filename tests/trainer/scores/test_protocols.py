@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from commands import build_learnable_videos, evaluate, fit, pipeline
-from datasets_on_disk import box, edit_listing, save, texture, write_davis
+from commands import build_learnable_videos, build_videos, evaluate, fit, pipeline
+from datasets_on_disk import box, edit_listing, hashes_under, save, texture, write_davis, write_videos
 from trainer.scores.saliency import saliency_measures
 
 EMPTY = np.zeros_like(box())
@@ -47,6 +47,47 @@ def test_youtube_objects_gives_each_class_and_the_mean_over_videos():
         {"cat": 2 / 3, "dog": 0}
     )
     assert scores["J_mean"] == 0.5
+
+
+def frames_scored(*arguments):
+    evaluate(*arguments, "--json", "scores.json").succeeded()
+    scores = json.loads(Path("scores.json").read_text())
+    return scores["protocol"], scores["frames"]
+
+
+def test_own_videos_are_scored_on_every_mask_in_a_selection_and_a_mix_too(run, sets):
+    videos = write_videos(Path("own"), {"walk": 4, "swim": 3}, seed=20)
+    for name in ("walk/00001", "swim/00000", "swim/00002"):
+        (videos / f"masks/{name}.png").unlink()
+    build_videos(videos).succeeded()
+    assert frames_scored("--checkpoint", run, "--shards", "set") == ("all", 4)
+    assert frames_scored("--checkpoint", run, "--shards", "set", "--protocol", "davis") == ("davis", 1)
+    pipeline("select", "set", "--match", "swim*", "--out", "one").succeeded()
+    assert "benchmark" not in evaluate("--checkpoint", run, "--shards", "one").succeeded("frames: 1;").text
+    pipeline("mix", "set", sets / "stills", "--out", "both").succeeded()
+    assert frames_scored("--checkpoint", run, "--shards", "both", "--allow-overlap") == ("all", 4 + 12)
+
+
+def test_a_set_with_no_protocol_keeps_davis_rule_when_it_is_built_again(run):
+    videos = write_videos(Path("own"), {"walk": 4, "swim": 3}, seed=20)
+    build_videos(videos).succeeded()
+    edit_listing("set", lambda listing: listing["parts"][0]["origin"].update(protocol=None))
+    before = hashes_under("set")
+    build_videos(videos).succeeded()
+    assert hashes_under("set") == before
+    build_videos(write_videos(videos, {"new": 3}, seed=7)).succeeded()
+    assert frames_scored("--checkpoint", run, "--shards", "set") == ("davis", 2 + 1 + 1)
+
+
+def test_a_folder_is_scored_on_every_mask_though_a_video_has_a_davis_name():
+    write("dog", *[(box(), box())] * 3)
+    assert frames_scored("--predictions", "guess", "--truth", "truth") == ("all", 3)
+
+
+def test_davis_own_folder_is_known_and_scored_by_its_protocol(shared):
+    truth = shared / "data/DAVIS/Annotations/480p"
+    Path("one.txt").write_text("bear\n")
+    assert frames_scored("--predictions", truth, "--truth", truth, "--videos", "one.txt") == ("davis", 8)
 
 
 def s_measure(soft, truth):
@@ -135,7 +176,7 @@ def test_several_sets_get_their_own_protocols_one_table_and_masks_that_score_the
     text = evaluate("--checkpoint", learnt, *options, "--json", "all.json").succeeded("walk").text
     sets = json.loads(Path("all.json").read_text())["sets"]
     header, *rows = (line.split() for line in text.splitlines()[-4:])
-    assert header == ["set", "fps", "J&F", "J", "F", "S", "max", "F", "MAE"]
+    assert header == ["set", "fps", "J&F", "J", "F", "S", "max", "F", "MAE", "precision", "recall"]
     assert [row[0] for row in rows] == list(sets) == ["dense", "sparse", "sparse-2"]
     assert rows[1][2:5] == ["-", f"{100 * sets['sparse']['J_mean']:.1f}", "-"]
     assert len(np.unique(Image.open("saved/sparse-2/walk/00001.png"))) > 2

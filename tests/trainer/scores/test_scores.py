@@ -138,7 +138,9 @@ class TestFolders:
         Path("guess/shifted/0.png").unlink()
         assert score("guess", "truth") == before
         Path("guess/shifted/2.png").unlink()
-        evaluate("--predictions", "guess", "--truth", "truth").refused("lacks predictions for shifted/2")
+        evaluate("--predictions", "guess", "--truth", "truth", "--protocol", "davis").refused(
+            "lacks predictions for shifted/2"
+        )
 
     def test_a_prediction_of_another_size_is_named(self):
         save(box(width=50), Path("guess/shifted/2.png"))
@@ -146,11 +148,10 @@ class TestFolders:
 
     def test_a_video_with_nothing_to_score_is_named(self):
         Path("truth/perfect/2.png").unlink()
-        evaluate("--predictions", "guess", "--truth", "truth").succeeded(
-            "Nothing to score in: perfect", "J 0.3333"
-        )
+        command = ["--predictions", "guess", "--truth", "truth", "--protocol", "davis"]
+        evaluate(*command).succeeded("Nothing to score in: perfect", "J 0.3333")
         shutil.rmtree("truth/shifted")
-        evaluate("--predictions", "guess", "--truth", "truth").refused("perfect", "--all-frames")
+        evaluate(*command).refused("perfect", "--all-frames")
 
     def test_a_split_list_chooses_the_videos(self):
         Path("val.txt").write_text("perfect\n")

@@ -9,8 +9,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from commands import build_learnable_videos, build_videos, evaluate, fit
-from datasets_on_disk import write_videos
+from datasets_on_disk import edit_listing, write_videos
 from runs import log_of, same_weights, weights_of
+from trainer.inference.runner import Runner
 from trainer.training.validation import Validation
 
 
@@ -41,10 +42,45 @@ def test_a_checkpoint_that_was_left_unscored_is_scored_once(sets):
 
 def test_a_set_that_would_mislead_or_fail_is_refused_before_training(sets, tmp_path):
     build_videos(write_videos(tmp_path / "brief", {"pair": 2}, seed=9)).succeeded()
-    fit(sets / "mixed", "--val-shards", "set").refused("nothing to score")
+    edit_listing("set", lambda listing: listing["parts"][0]["origin"].update(protocol=None))
+    fit(sets / "mixed", "--val-shards", "set").refused("nothing to score", "davis", "new folder")
     fit(sets / "mixed", "--val-shards", sets / "videos").refused("trained on", "--allow-overlap")
     assert not Path("run").exists()
     fit(sets / "mixed", "--val-shards", sets / "videos", "--allow-overlap").succeeded("trained on")
+
+
+def test_one_mask_is_enough_to_validate_on(sets, tmp_path):
+    own = write_videos(tmp_path / "own", {"clip": 3}, seed=9)
+    for frame in (1, 2):
+        (own / f"masks/clip/0000{frame}.png").unlink()
+    build_videos(own).succeeded()
+    fit(sets / "mixed", "--val-shards", "set").succeeded("best.safetensors")
+    evaluate("--checkpoint", "run", "--shards", "set", "--json", "scores.json").succeeded("frames: 1;")
+    scores = json.loads(Path("scores.json").read_text())
+    assert [log_of("run")[-1][f"val_{name}"] for name in ("J_mean", "recall")] == [
+        scores["J_mean"],
+        scores["recall"],
+    ]
+
+
+@pytest.mark.parametrize(("still_flow", "gets_the_image"), [("image", True), ("stored", False)])
+def test_a_network_that_saw_images_for_flow_is_scored_on_them(still_flow, gets_the_image, sets, monkeypatch):
+    alike, encode = [], Runner.encode
+
+    def watched(runner, images, flows):
+        alike.append(images.equal(flows))
+        return encode(runner, images, flows)
+
+    monkeypatch.setattr(Runner, "encode", watched)
+    stills = [sets / "stills", "--allow-overlap"]
+    fit(sets / "stills", "--still-flow", still_flow, "--val-shards", *stills).succeeded()
+    assert set(alike) == {gets_the_image}
+    alike.clear()
+    evaluate("--checkpoint", "run", "--shards", *stills).succeeded()
+    assert set(alike) == {gets_the_image}
+    alike.clear()
+    evaluate("--checkpoint", "run", "--shards", sets / "held-out").succeeded()
+    assert set(alike) == {False}  # videos have real flow
 
 
 def test_the_best_checkpoint_is_kept_across_a_resume_and_says_where_it_was_chosen(sets, videos, monkeypatch):
