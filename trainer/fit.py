@@ -74,8 +74,8 @@ def _setting(flag: str, **details: Any) -> cli.Decorator:
 def main(**options: Any) -> None:
     """Trains a network on shard sets.
 
-    Each setting comes from its flag, else from the recipe; a model's default recipe is its paper's last
-    stage. The same command again resumes the run. For several GPUs, start it with torchrun.
+    Each setting comes from its flag, else from the recipe, else from --init, else from the last stage
+    of the model's paper. The same command again resumes the run. For several GPUs, start it with torchrun.
     """
     flags = SimpleNamespace(**options)
     cache = Cache.of(flags.cache_dir, flags.cache_size)

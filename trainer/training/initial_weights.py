@@ -30,7 +30,7 @@ class InitialWeights:
     _vits: dict[str, PublishedVit] = field(default_factory=dict)  # each remembers the files that it has read
 
     @classmethod
-    def given(cls, init: Path | None, backbone_weights: Path | None) -> "InitialWeights":
+    def given(cls, init: str | Path | None, backbone_weights: Path | None) -> "InitialWeights":
         """Resolves `--init` and `--backbone-weights`."""
         if init and backbone_weights:
             raise UserError("--init and --backbone-weights contradict each other. Leave one out.")
