@@ -24,6 +24,7 @@ BENCHMARKS = {
     "predict": ["av", "cv2", "distributed"],
     "label": ["av", "cv2", "distributed"],
     "reflow": ["distributed", "ptlflow"],
+    "startup": ["av", "distributed", "ptlflow"],
     "commands": ["av", "distributed", "ptlflow"],
 }
 
