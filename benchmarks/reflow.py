@@ -14,15 +14,15 @@ from benchmarks.builds import build_here, samples_of
 from benchmarks.material import Material
 from benchmarks.networks import dpt_hybrid
 from benchmarks.race import Result, largest_gap, race
+from benchmarks.stills import depth_result
 from pipeline.build.options import BuildOptions
 from pipeline.build.reflow import reflow_set
 from pipeline.estimators import depth_model, flow_model, load_once
 from pipeline.estimators.protocols import FramePair, ModelSource
 from pipeline.estimators.ptlflow_weights import architecture_of
-from pipeline.motion import quantise_depth
 from pipeline.shardset.pictures import picture_of
 from pipeline.shardset.reader import ShardSet
-from pipeline.shardset.schema import DEPTH, IMAGE
+from pipeline.shardset.schema import IMAGE
 from trainer.runtime.hardware import Hardware
 
 
@@ -41,19 +41,7 @@ def _stills(material: Material, hardware: Hardware, model: Path, count: int) -> 
     images = [np.asarray(picture_of(*sample, IMAGE)) for sample in samples_of(source)]
     bare = _bare(depth_model(str(model)), hardware, images, gpu_batch=32)
     plain, ours = race(bare, lambda: _reflowed(source, hardware, depth_model=str(model)), items=count)
-    gaps = [
-        np.abs(np.asarray(picture_of(*sample, DEPTH), float) - quantise_depth(depth.cpu().numpy())).mean()
-        for sample, depth in zip(samples_of(ours.output), plain.output, strict=True)
-    ]
-    return Result(
-        work=f"reflow of stills with {model.name}",
-        unit="images",
-        plain=plain.rate,
-        ours=ours.rate,
-        gap=max(gaps),
-        most_gap=8 if hardware.is_gpu else 0.05,
-        gap_in="levels of depth, on average over the worst image",
-    )
+    return depth_result(f"reflow of stills with {model.name}", plain, ours, hardware)
 
 
 def _video(material: Material, hardware: Hardware, count: int) -> Result:

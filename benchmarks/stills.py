@@ -13,9 +13,10 @@ from torch.nn.functional import interpolate
 from benchmarks.builds import cluster, samples_of, workers_on
 from benchmarks.material import Material
 from benchmarks.networks import dpt_hybrid
-from benchmarks.race import Result, race
+from benchmarks.race import Lap, Result, race
 from pipeline.motion import quantise_depth
 from pipeline.shardset.pictures import picture_of
+from pipeline.shardset.reader import ShardSet
 from pipeline.shardset.schema import DEPTH
 from trainer.runtime.hardware import Hardware
 
@@ -45,18 +46,26 @@ def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
         built(material.stills(batch_size * workers_on(hardware)), batch_size)
         plain, ours = race(bare, lambda: built(root, min(each, 256)), items=count)
 
+    remark = f"{workers_on(hardware)} workers; the weights are random."
+    yield depth_result("Build stills with DPT-Hybrid", plain, ours, hardware, remark)
+
+
+def depth_result(
+    work: str, plain: Lap[Any], ours: Lap[ShardSet], hardware: Hardware, remark: str = ""
+) -> Result:
+    """Compares a bare model's depth maps with those of a set."""
     gaps = []
     for sample, depth in zip(samples_of(ours.output)[:_COMPARED], plain.output, strict=False):
         stored = picture_of(*sample, DEPTH)
         resized = interpolate(depth[None, None].float(), stored.size[::-1], mode="bicubic")[0, 0]
         gaps.append(np.abs(np.asarray(stored, float) - quantise_depth(resized.cpu().numpy())).mean())
-    yield Result(
-        work="Build stills with DPT-Hybrid",
+    return Result(
+        work=work,
         unit="images",
         plain=plain.rate,
         ours=ours.rate,
         gap=max(gaps),
         most_gap=8 if hardware.is_gpu else 0.05,
         gap_in="levels of depth, on average over the worst image",
-        remark=f"{workers_on(hardware)} workers; the weights are random.",
+        remark=remark,
     )
