@@ -78,6 +78,12 @@ def test_the_walkthrough_runs_with_small_models(bucket, tmp_path):
     text = (CHECKOUT / "docs/walkthrough.md").read_text().replace("s3://bucket", bucket)
     for command in re.findall(r"^    flowshards (.*)", text, re.MULTILINE):
         added = [word for sign, words in small.items() if sign in command for word in words]
+        if command.startswith("fit"):  # the second team has only the URLs
+            for folder in ("shards", "photos", "masks", "videos", "video-masks", "old"):
+                shutil.rmtree(folder)
+        if command.startswith("inspect s3:"):
+            shutil.rmtree("runs")
         run = pipeline if command.startswith("build") else partial(in_process, "trainer.cli")
         run(*shlex.split(command), *added).succeeded()
     assert len(list(Path("results").rglob("cutouts/*.png"))) == 5 + 2
+    assert Path("errors.html").stat().st_size and list(Path("results").rglob("cutout.webm"))
