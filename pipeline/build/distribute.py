@@ -21,7 +21,7 @@ from pipeline.common.console import note, progress_bar
 from pipeline.common.devices import find_devices
 from pipeline.common.errors import UserError, is_out_of_memory
 from pipeline.estimators import load_once, without_collecting
-from pipeline.estimators.protocols import ModelSource
+from pipeline.estimators.protocols import Loadable
 
 _REPORT_SECONDS = 0.2
 _USABLE_GPU_MEMORY = 0.8  # the rest holds each worker's CUDA context
@@ -121,7 +121,7 @@ def run_tasks(
 
 @contextmanager
 def head_start(
-    model: ModelSource[Any] | None, tasks: int, needs: Needs, options: ClusterOptions
+    model: Loadable[Any] | None, tasks: int, needs: Needs, options: ClusterOptions
 ) -> Iterator[None]:
     """Starts workers for about this many tasks, which load the model while the caller plans.
 
@@ -160,7 +160,7 @@ def _workers(tasks: int, needs: Needs, options: ClusterOptions) -> Iterator[_Wor
         yield _Workers(client, device, _USABLE_GPU_MEMORY / sharing if sharing > 1 else 1)
 
 
-def _load(model: ModelSource[Any] | None, device: str, on_progress: Progress) -> None:
+def _load(model: Loadable[Any] | None, device: str, on_progress: Progress) -> None:
     if model:
         load_once(model, device)
 

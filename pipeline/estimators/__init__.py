@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 from pipeline.estimators.depth_folder import DepthFolder, locate_depth_model
 from pipeline.estimators.dis import Dis
 from pipeline.estimators.onnx_depth import OnnxDepth
-from pipeline.estimators.protocols import DepthModel, FlowModel, ModelSource
+from pipeline.estimators.protocols import DepthModel, FlowModel, Loadable, ModelSource
 from pipeline.estimators.ptlflow_model import PtlflowModel
 from pipeline.estimators.raft import Raft
 from pipeline.estimators.transformers_depth import TransformersDepth
@@ -50,7 +50,7 @@ def flow_model(name: str | None, weights: str | None) -> ModelSource[FlowModel]:
     return FLOW_MODELS[name](weights) if name in FLOW_MODELS else PtlflowModel.locate(name, weights)
 
 
-def load_once(source: ModelSource[Model], device: str) -> Model:
+def load_once(source: Loadable[Model], device: str) -> Model:
     """Returns the loaded model. A worker keeps the last one from task to task."""
     with _LOADING, without_collecting():
         return cast("Model", _load(source, device))
@@ -69,5 +69,5 @@ def without_collecting() -> Iterator[None]:
 
 
 @lru_cache(maxsize=1)
-def _load(source: ModelSource[Any], device: str) -> Any:
+def _load(source: Loadable[Any], device: str) -> Any:
     return source.load(device)

@@ -75,11 +75,20 @@ class PromptedModel(Protocol):
 Model_co = TypeVar("Model_co", covariant=True)
 
 
-class ModelSource(Protocol[Model_co]):
+class Loadable(Protocol[Model_co]):
     """A model whose files are on disk. Tasks carry this, never the weights.
 
     Workers keep the loaded model while its source compares equal, so a source holds its files' hash.
     """
+
+    def load(self, device: str) -> Model_co:
+        """Loads the weights onto a device."""
+
+    def __hash__(self) -> int: ...
+
+
+class ModelSource(Loadable[Model_co], Protocol[Model_co]):
+    """A depth or flow model whose files are on disk."""
 
     @property
     def uses_gpu(self) -> bool:
@@ -90,8 +99,3 @@ class ModelSource(Protocol[Model_co]):
 
     def memory(self, pixels: int) -> int:
         """Estimates the bytes that it needs for pictures of this size."""
-
-    def load(self, device: str) -> Model_co:
-        """Loads the weights onto a device."""
-
-    def __hash__(self) -> int: ...

@@ -127,7 +127,7 @@ class Ledger:
     def _put(self, unit: str, entry: _Entry, new: dict[str, Draft]) -> None:
         """Gives each mask its place, from its new draft or else from its other place."""
         held = self._held.get(unit, _Entry())
-        drafts, superseded, left_out = [], [], set()
+        drafts, superseded, left_out = [], [], set[str]()
         for name in held.scores | entry.scores:
             judged = self._judge(name, entry.scores.get(name), held)
             if judged.verdict == Verdict.CORRECTED:

@@ -83,10 +83,9 @@ class Inventory:
             first, second = (at.path.name if at.number is None else str(at) for at in entries[:2])
             reason = f"has {len(entries)} labels, such as {first} and {second}; keep one"
             item = replace(item, fault=item.fault or BadFile(item.image, reason))
-        elif entries and isinstance(fault := entries[0].label, BadFile):
-            item = replace(item, fault=item.fault or fault)
         elif entries and not item.fault:
-            item = replace(item, label=entries[0].label)
+            label = entries[0].label
+            item = replace(item, fault=label) if isinstance(label, BadFile) else replace(item, label=label)
         self.images[item.source] = item
         return item
 

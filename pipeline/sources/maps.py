@@ -49,7 +49,8 @@ def is_padded(depth: Floats, height: int, width: int) -> bool:
         bars = np.concatenate([depth[: edges[0] - 1 if edges[1:] else 0], depth[edges[-1] + 1 :]])
         # A model that saw the bars gives them some depth of its own, but draws their edge.
         if np.ptp(np.quantile(bars, [0.02, 0.98])) < span / 200 or any(
-            step_at(edge) > max(span / 10, 4 * step_at(max(edge - 6, 0)), 4 * step_at(min(edge + 6, rows)))
+            step_at(edge)
+            > max(float(span) / 10, 4 * step_at(max(edge - 6, 0)), 4 * step_at(min(edge + 6, rows)))
             for edge in edges
         ):
             return True

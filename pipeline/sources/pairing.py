@@ -190,7 +190,7 @@ class _Lister:
         for folder, own in frames_of.items():
             if folder in (at.videos or frames_of):
                 claims |= self._by_numbers(folder, own, entries_of.get(folder, []), claims)
-        joined = [own for each in (claims, *numbered.values()) for own in each.values()]
+        joined = [*claims.values(), *(own for each in numbered.values() for own in each.values())]
         if at.masks and not at.video:
             self._refuse_unrelated(frames | files_of, entries, [entry for own in joined for entry in own])
 

@@ -99,7 +99,7 @@ def _decoded(path: Path, container: "InputContainer", stream: "VideoStream") -> 
     for packet in container.demux():
         if packet.pts is not None:
             end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.stream.index != stream.index:
+        if packet.stream_index != stream.index:
             continue
         decoded = cast("list[VideoFrame]", decoder.decode(packet) if decoder else packet.decode())
         # Where transport streams are joined, FFmpeg marks a sound packet as corrupt.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,6 +21,12 @@ from pipeline.sources.labels.text_files import MAX_COCO_BYTES, NULL, parse_regio
 from pipeline.sources.pictures import BadFile, Picture
 
 _Scalar = int | float | str | bool | None  # loose, so that one odd value cannot refuse the whole file
+
+
+class _Regions(NamedTuple):
+    chosen: list[Segmentation]
+    ignored: list[Segmentation]
+    boxes: list[Box]
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -69,8 +76,9 @@ class CocoLabel(DrawnLabel):
         return self.size, self.by_label_studio, hashlib.sha256(self.text).hexdigest()
 
     def regions(self, image: Picture) -> Regions:
-        kind = tuple[list[Segmentation], list[Segmentation], list[Box]]
-        chosen, ignored, boxes = parse_regions(self.path, self.text, kind, "polygons, run lengths or boxes")
+        chosen, ignored, boxes = parse_regions(
+            self.path, self.text, _Regions, "polygons, run lengths or boxes"
+        )
         size, scale = self.size, np.ones(2)
         # Label Studio shows a photo upright, but scales the shares of its sides by the stored size.
         is_scaled = self.by_label_studio and self.drawn_on != "stored" and image.orientation > 4

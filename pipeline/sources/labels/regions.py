@@ -87,7 +87,7 @@ class Canvas:
     def points(self, coordinates: ArrayLike, scale: ArrayLike = 1) -> Points:
         """Returns one outline's points, from pairs or from a flat list."""
         try:
-            points = np.array(coordinates, float).reshape(-1, 2) * np.asarray(scale)
+            points: Points = np.array(coordinates, float).reshape(-1, 2) * np.asarray(scale)
         except ValueError:
             raise BadFile(self.path, "has an outline that is not pairs of coordinates; redraw it") from None
         if not (np.abs(points) <= _FARTHEST * max(self.size)).all():
