@@ -103,8 +103,9 @@ def _score_folders(flags: SimpleNamespace) -> dict[str, Report]:
     )
     if len(videos := truth.videos(flags.videos)) == 1:
         predictions.call_lone_video(*videos)
-    name = flags.truth.resolve().name
-    return {name: score_folders(predictions, truth, videos, protocol, pictures=bool(flags.html))}
+    report = score_folders(predictions, truth, videos, protocol, pictures=bool(flags.html))
+    report.notes += truth.truth_notes()
+    return {flags.truth.resolve().name: report}
 
 
 def _score_checkpoint(flags: SimpleNamespace, out: OwnedFolder | None) -> dict[str, Report]:

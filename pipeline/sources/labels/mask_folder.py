@@ -1,5 +1,6 @@
 """A folder of masks as `VIDEO/FRAME.png`, to score or to refine."""
 
+from collections import Counter
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from pipeline.common.errors import UserError, some_of
 from pipeline.sources.folders import Folder, read_video_list
+from pipeline.sources.labels.marks import mark_of
 from pipeline.sources.labels.mask_files import mask_of, prediction_of
 from pipeline.sources.labels.mask_values import Mask
 from pipeline.sources.labels.options import Reading
@@ -25,6 +27,7 @@ class MaskFolder(Folder):
     def __init__(self, path: Path, reading: Reading | None = None) -> None:
         super().__init__(path)
         self._reading, self.refined = reading, set[str]()
+        self._models: dict[str, str | None] = {}  # that made each true mask that was read
         self._soft: dict[Path, Path] = {}
         for name, files in [] if reading else list(self.files.items()):
             *folders, frame = name.split("/")
@@ -49,11 +52,20 @@ class MaskFolder(Folder):
         file = self.find(name)
         picture = read_picture(self._soft.get(file, file) if soft else file)
         if self._reading:
+            self._models[name] = mark.model if (mark := mark_of(picture.image)) else None
             return mask_of(picture, self._reading)
         if REFINED in picture.image.info.items():
             self.refined.add(name)
         confidence = prediction_of(picture)
         return confidence if soft else confidence > 127
+
+    def truth_notes(self) -> list[str]:
+        """Says how many of the true masks that were read each model made."""
+        return [
+            f"Note: the truth is model-labelled: {count:,} of {len(self._models):,} masks, by {model}. "
+            "Scores on those masks measure agreement with that model."
+            for model, count in sorted(Counter(filter(None, self._models.values())).items())
+        ]
 
     def videos(self, video_list: Path | None = None) -> dict[str, list[str]]:
         """Returns the names of each video's masks, for all videos or for those of a split list."""

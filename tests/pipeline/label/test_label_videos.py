@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commands import pipeline
+from commands import evaluate, pipeline
 from datasets_on_disk import hashes_under, pixels, samples_of, save, truncate
 from labelling import ColourSam, assert_close, label, masks_in, rectangle, scene, yolo_row
 from pipeline.label.work import runs_of
@@ -73,6 +73,7 @@ def test_given_masks_stay_and_each_of_their_objects_is_tracked_both_ways(write, 
     built = [pixels(sample["mask.png"]) > 0 for sample in samples_of("set").values()]
     assert all(np.array_equal(built[number], mask) for number, mask in given_masks.items())
     pipeline("inspect", "set").succeeded("6 of 8 masks")
+    evaluate("--predictions", "out", "--truth", "out", "--all-frames").succeeded("model-labelled: 6 of 8")
     label(sam, "--videos", "--first-frame", 0).succeeded("to label: 0 of 1")
 
 
