@@ -1,7 +1,6 @@
-"""`label` on a worker that has started, and from its start to its exit, against the bare SAM 2."""
+"""`label` on a worker that has started, against the same SAM 2 on decoded pictures."""
 
 import io
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from benchmarks.material import Material
-from benchmarks.race import Result, cost_of, race
+from benchmarks.race import Result, race
 from pipeline.build.cluster import local_cluster
 from pipeline.estimators.sam import Sam
 from pipeline.label.options import LabelOptions
@@ -23,15 +22,6 @@ from pipeline.label.run import label
 from trainer.runtime.hardware import Hardware
 
 _BOX, _ROW = (0.25, 0.25, 0.75, 0.75), "0 0.5 0.5 0.5 0.5"
-_BARE_SCRIPT = """
-import pathlib, sys, numpy, PIL.Image, torch
-from pipeline.estimators.sam.model import Sam2
-torch.set_num_threads(1)
-folder, size, device, image, out = sys.argv[1:]
-sam = Sam2(pathlib.Path(folder), int(size), device, "auto")
-(features,) = sam.encode([numpy.array(PIL.Image.open(image).convert("RGB"))])
-torch.save(sam.from_box(features, (0.25, 0.25, 0.75, 0.75)).logits.cpu(), out)
-"""
 
 
 def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
@@ -56,35 +46,18 @@ def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
     with local_cluster(1) as client:
         options = {"sam_model": str(sam.folder), "sam_size": size, "device": device}
         options["scheduler"] = client.scheduler.address
-        _labelled(one := _with_boxes(material.stills(1)), **options)
+        _labelled(_with_boxes(material.stills(1)), **options)
         plain, ours = race(from_boxes, lambda: _labelled(stills, **options), items=count)
         yield _result("label stills", "images", plain.rate, ours.rate, _gap(plain.output, ours.output, _BOX))
         plain, ours = race(tracked, lambda: _labelled(video, videos=True, **options), items=count)
         yield _result(
             "label 480p video", "frames", plain.rate, ours.rate, _gap(plain.output, ours.output[1:])
         )
-    yield _start_up(one, sam, device)
 
 
-def _start_up(root: Path, sam: Sam, device: str) -> Result:
-    script = ["-c", _BARE_SCRIPT, sam.folder, sam.size, device, *_images(root), root / "logits.pt"]
-    command = ["-m", "pipeline", "label", "--images", root / "images", "--masks", root / "labels"]
-    command += ["--sam-model", sam.folder, "--sam-size", sam.size, "--device", device]
-    rounds = [
-        (cost_of(sys.executable, *script), cost_of(sys.executable, *command, "--out", root / out))
-        for out in ("first", "second")
-    ]
-    plain, ours = (np.min(costs, 0) for costs in zip(*rounds, strict=True))
-    gap = _gap([torch.load(root / "logits.pt")], _masks(root / "first"), _BOX)
-    remark = f"In CPU time, {ours[1]:.1f} s against {plain[1]:.1f} s."
-    return _result("label one still, from start to exit", "runs", 1 / plain[0], 1 / ours[0], gap, remark)
-
-
-def _result(work: str, unit: str, plain: float, ours: float, gap: float, remark: str = "") -> Result:
+def _result(work: str, unit: str, plain: float, ours: float, gap: float) -> Result:
     gap_in = "of the worst mask's pixels"
-    return Result(
-        work=work, unit=unit, plain=plain, ours=ours, gap=gap, most_gap=0.02, gap_in=gap_in, remark=remark
-    )
+    return Result(work=work, unit=unit, plain=plain, ours=ours, gap=gap, most_gap=0.02, gap_in=gap_in)
 
 
 def _gap(logits: list[Tensor], masks: list[Path], box: tuple[float, ...] = (0, 0, 1, 1)) -> float:
