@@ -114,7 +114,9 @@ def run_tasks(
             raise UserError(
                 f"Workers keep dying, most likely for lack of memory. {needs.less_memory}"
             ) from None
-        workers.client.unsubscribe_topic(topic)
+        finally:  # or after Ctrl-C, the scheduler logs each report that it cannot deliver
+            if workers.client.status == "running":
+                workers.client.unsubscribe_topic(topic)
         bar.update(samples - bar.n)
         return [results[future.key] for future in futures]
 
