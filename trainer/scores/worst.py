@@ -15,8 +15,8 @@ from trainer.scores.measures import Mask
 
 MOST_VIDEOS, MOST_FRAMES = 200, 3
 # Okabe and Ito's sky blue and orange, which stay apart with any kind of colour blindness.
-COLOURS = {"found": (235, 235, 235), "missed": (86, 180, 233), "false": (230, 159, 0)}
-_OPACITY = {"found": 0.4, "missed": 0.9, "false": 0.9}
+COLOURS = {"found": (210, 210, 210), "missed": (86, 180, 233), "false": (230, 159, 0)}
+_OPACITY = {"found": 0.55, "missed": 0.75, "false": 0.75}
 _LARGEST = (480, 360)
 _SPECK = 25  # pixels of a picture; errors that cover fewer in all are drawn larger
 
