@@ -23,6 +23,7 @@ BENCHMARKS = {
     "scores": ["cv2"],
     "predict": ["av", "cv2", "distributed"],
     "label": ["av", "cv2", "distributed"],
+    "refine": ["cv2"],
     "reflow": ["distributed", "ptlflow"],
     "startup": ["av", "distributed", "ptlflow"],
     "commands": ["av", "distributed", "ptlflow"],

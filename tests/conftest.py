@@ -8,6 +8,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 import requests
+import torch
 
 from commands import SMALL_NETWORK, build_stills, build_videos, fit, pipeline, running
 from datasets_on_disk import write_stills, write_videos
@@ -56,13 +57,16 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _downloads_from_loopback_alone(monkeypatch):
-    fetch = download._fetch
+    def guard(module, name, url_of):
+        def guarded(source, *rest):
+            assert url_of(source).startswith("http://127.0.0.1:"), "this test would reach a real host"
+            return fetch(source, *rest)
 
-    def guarded(archive, folder):
-        assert archive.url.startswith("http://127.0.0.1:"), "this test would reach a real host"
-        return fetch(archive, folder)
+        fetch = getattr(module, name)
+        monkeypatch.setattr(module, name, guarded)
 
-    monkeypatch.setattr(download, "_fetch", guarded)
+    guard(download, "_fetch", lambda archive: archive.url)
+    guard(torch.hub, "download_url_to_file", str)
 
 
 @pytest.fixture

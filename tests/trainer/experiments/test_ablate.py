@@ -277,6 +277,7 @@ def test_the_small_lists_arms_differ_in_their_data_alone(shipped):
     assert [(*stages(run)[0], run.recipe.still_flow) for run in runs[1:]] == [
         ("duts", 400, "stored"),
         *(("mixed", 400, flow) for flow in ("stored", "image")),
+        ("duts", 400, "image"),
     ]
     assert (
         len({run.recipe.model_copy(update={"still_flow": "stored"}).model_dump_json() for run in runs}) == 1

@@ -1,9 +1,12 @@
 """`predict` on many inputs: their names, bad ones among them, and running again."""
 
+import csv
 import shutil
 import signal
+import threading
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -157,7 +160,7 @@ def test_results_are_never_mixed_with_or_replaced_by_others(run, learnt, stills)
     predict(run, "a.mp4").succeeded()
     before = results()
     predict(run, "b.mp4").refused("not of b.mp4")
-    predict(learnt, "a.mp4").refused("another checkpoint")
+    predict(learnt, "a.mp4", "--flow-model=dis").refused("another checkpoint")
     predict(run, "a.mp4", "--flow-max-side", 64).refused("other options")
     predict(run, stills / "images", "--stills", "--depth-from", stills / "depth").refused("another input")
     Path("moved").mkdir()
@@ -214,3 +217,65 @@ def test_an_overlay_keeps_the_colours_outside_the_object(learnt):
     outside = np.asarray(Image.open("out/masks/00000.png")) == 0
     ours, theirs = (next(read_video(file))[outside] for file in ("out/overlay.mp4", "clip.mp4"))
     assert distance(np.median(ours, 0), np.median(theirs, 0)).max() <= 3
+
+
+def test_edits_and_added_files_outlive_a_touched_a_changed_and_an_emptied_input(run):
+    clip = write_video(Path("clip.mp4"), sliding(0, 3))
+    predict(run, clip, "--cutout").succeeded()
+    Path("out/cutouts/notes.txt").write_text("mine")
+    save(box(), Path("out/masks/00001.png"))
+    before = results()
+    clip.touch()
+    predict(run, clip).succeeded("done already")
+    write_video(clip, sliding(1, 3))
+    predict(run, clip).refused("00001.png", "edited")
+    assert results() == before
+    Path("out/masks/00001.png").unlink()
+    before = results()
+    clip.write_bytes(b"")
+    predict(run, clip).refused("clip.mp4")
+    assert results() == before
+    predict(run, write_video(clip, sliding(1, 2))).succeeded()
+    assert sorted(name for name in results() if "cutouts/" in name) == [
+        f"cutouts/{name}" for name in ("00000.png", "00001.png", "notes.txt")
+    ]
+
+
+def test_done_already_rests_on_the_content_of_given_maps(run, stills):
+    command = [stills / "images", "--stills", "--depth-from", stills / "depth"]
+    predict(run, *command).succeeded()
+    save(depth_of(box(9)), stills / "depth/003.png")
+    predict(run, *command).succeeded("photos: 1; done already: 6")
+
+
+def test_earlier_results_inside_an_input_are_not_inputs(run):
+    write_video(Path("v/clip.mp4"), sliding(0, 3))
+    for out in ("v/r", "v/r2"):
+        predict(run, "v", out=out).succeeded("video files: 1")
+    assert results("v/r") == results("v/r2")
+
+
+def test_many_clips_leave_no_thread_behind(run):
+    for number in range(6):
+        write_video(Path(f"clips/{number}.mp4"), sliding(number, 2))
+    before = threading.active_count()
+    predict(run, "clips").succeeded()
+    assert threading.active_count() <= before + 2  # the progress bar's monitor may stay
+
+
+def test_the_table_and_the_transparent_video_say_what_the_masks_do(learnt):
+    write_video(Path("clip.mp4"), sliding(0, 3), rate=20)
+    for number in range(3):
+        save(depth_of(box(number)), Path(f"depth/{number:05d}.png"))
+    predict(learnt, "clip.mp4", "--depth-from", "depth", "--cutout", "--soft").succeeded()
+    rows = list(csv.DictReader(Path("out/frames.csv").read_text("utf-8-sig").splitlines()))
+    with av.open("out/cutout.webm") as container:
+        decoder = av.CodecContext.create("libvpx-vp9", "r")  # FFmpeg's own decoder drops the alpha
+        shown = [frame for packet in container.demux() for frame in decoder.decode(packet)]
+    for number, (row, frame) in enumerate(zip(rows, shown, strict=True)):
+        mask, soft = (Image.open(Path("out", kind, row["mask"])) for kind in ("masks", "soft"))
+        (left, top, right, bottom), inside = mask.getbbox(), np.asarray(mask) > 0
+        expected = [number / 20, inside.sum(), left, top, right - left, bottom - top]
+        expected.append(np.asarray(soft)[inside].mean() / 255)
+        assert list(map(float, list(row.values())[1:])) == pytest.approx(expected, abs=0.005)
+        assert np.mean((frame.to_ndarray(format="rgba")[..., 3] > 127) == inside) > 0.99

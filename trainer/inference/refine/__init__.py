@@ -9,8 +9,8 @@ import torch
 
 from pipeline.common.threads import in_threads, usable_threads
 from pipeline.common.transfer import to_host
-from pipeline.estimators.protocols import ABSENT, PromptedModel
-from trainer.inference.prediction import Logits, Prediction, Result
+from pipeline.estimators.protocols import ABSENT, Features, PromptedModel
+from trainer.inference.prediction import Logits, Mask, Prediction, Result
 from trainer.inference.refine.anchors import anchors_of, with_thin_parts
 from trainer.inference.refine.guard import Pair, guarded
 from trainer.inference.refine.masks import small_mask
@@ -52,11 +52,11 @@ def _refine_shot(sam: PromptedModel, shot: Iterable[Result], trusts_rough: bool)
 
 def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: bool) -> Iterator[Logits]:
     images, rough = [frame.rgb for frame, _ in window], [given for _, given in window]
-    sampled = np.unique(np.linspace(0, len(window) - 1, _SAMPLED_FRAMES).round().astype(int)).tolist()
+    sampled = _sampled(np.array([given.low_res_logits.max() > 0 for given in rough]))
     masks, is_still = np.array([small_mask(rough[at].low_res_logits) for at in sampled]), len(window) == 1
     trial_size = sam.size if is_still else min(sam.size, _TRIAL_SIZE)
     features = list(sam.encode((images[at] for at in sampled), trial_size)) if masks.any() else []
-    if not (objects := find_objects(sam, features, masks)):
+    if not (objects := find_objects(sam, features, masks, trusts_rough)):
         yield from [_NOTHING] * len(window)
         return
     if is_still:
@@ -64,15 +64,21 @@ def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: b
         return
 
     anchors = anchors_of(objects, [rough[at] for at in sampled], trusts_rough)
-    used = sorted({number for own in anchors for number in own})
-    encoded = dict(zip(used, sam.encode(images[sampled[number]] for number in used), strict=True))
-    prompts = [[(encoded[number], torch.from_numpy(mask)) for number, mask in own.items()] for own in anchors]
+    known = dict(zip(sampled, features, strict=True)) if trial_size == sam.size else {}
+
+    def encoded(frames: Sequence[int]) -> Iterator[Features]:
+        new = sam.encode(images[at] for at in frames if at not in known)
+        return (known.get(at) or next(new) for at in frames)
+
+    used = sorted({sampled[number] for own in anchors for number in own})
+    known |= dict(zip(used, encoded(used), strict=True))
+    prompts = [[(known[sampled[n]], torch.from_numpy(mask)) for n, mask in own.items()] for own in anchors]
 
     def follow(frames: Sequence[int]) -> Iterator[Logits]:
         tracks = list(map(sam.track, prompts)) if frames else []
         unions = (
             (None, [torch.cat([track(features).logits for track in tracks]).amax(0)])
-            for features in sam.encode(images[at] for at in frames)
+            for features in encoded(frames)
         )
         return (logits for _, (logits,) in to_host(unions, lag=2))
 
@@ -80,6 +86,16 @@ def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: b
     start = sampled[min(anchors[0])]
     yield from reversed(list(follow(range(start - 1, -1, -1))))
     yield from follow(range(start, len(window)))
+
+
+def _sampled(marked: Mask) -> list[int]:
+    """Returns evenly spaced frames. One with an empty mask gives way to a brief appearance near it."""
+    points, step = np.linspace(0, len(marked) - 1, _SAMPLED_FRAMES, retstep=True)
+    points = points.round().astype(int)
+    if len(lasting := 1 + np.flatnonzero(marked[:-2] & marked[1:-1] & marked[2:])):
+        nearest = lasting[np.abs(lasting[:, None] - points).argmin(0)]
+        points = np.where(marked[points] | (np.abs(nearest - points) > (step + 1) / 2), points, nearest)
+    return sorted(set(points.tolist()))
 
 
 def _with_thin_parts(pair: Pair) -> Pair:

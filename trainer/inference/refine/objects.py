@@ -16,6 +16,7 @@ _MOST_OBJECTS = 6
 _SAME = 0.9  # the IoU from which a proposal repeats a trial
 _LEAST_GAIN = 0.03  # in mean IoU with the rough masks, for one more object
 _LEAST_SUPPORT = 0.6  # the share of a further object that the rough masks must hold
+_EMPTY_WEIGHT = 0.25  # enough to drop a false alarm that flickers
 _POWER = 4  # agreement alone would pick the track that shares the rough masks' errors
 
 
@@ -39,14 +40,20 @@ class Trial(NamedTuple):
         return np.asarray(self.masks.any((1, 2)))
 
 
-def find_objects(sam: PromptedModel, frames: Sequence[Features], rough: Mask) -> list[Trial]:
-    """Returns the tracks that together explain rough masks [frames, side, side] best, the main one first."""
+def find_objects(
+    sam: PromptedModel, frames: Sequence[Features], rough: Mask, trusts_rough: bool
+) -> list[Trial]:
+    """Returns the tracks that together explain rough masks [frames, side, side] best, the main one first.
+
+    With `trusts_rough`, a track loses a little for each frame that shows it and has an empty rough mask.
+    """
     chosen: list[Trial] = []
     trials: list[Trial] = []
     covered, marked = np.zeros_like(rough), rough.any((1, 2))
+    weights = np.where(marked, 1, _EMPTY_WEIGHT * trusts_rough)
 
     def gain_of(masks: Mask) -> float:
-        return float((iou(covered | masks, rough) - iou(covered, rough))[marked].mean())
+        return float((iou(covered | masks, rough) - iou(covered, rough)) @ weights / marked.sum())
 
     while marked.any() and len(chosen) < _MOST_OBJECTS:
         left = rough & ~np.array([grown(mask, 2) for mask in covered])
