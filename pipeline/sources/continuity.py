@@ -31,32 +31,38 @@ def look_like_a_video(frames: Sequence[Path]) -> bool:
         )
 
     firsts = np.unique(np.linspace(0, len(frames) - 2, _PAIRS, dtype=int)).tolist() if frames[1:] else []
-    scores = [likeness(thumbnail(first), thumbnail(first + 1)) for first in firsts]
+    scores = [_likeness_of_objects(aligned(thumbnail(first), thumbnail(first + 1))) for first in firsts]
     return not scores or median(scores) >= _RELATED
 
 
-def likeness(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
-    """Returns the correlation of two pictures' detail, after the second is warped onto the first.
-
-    Any two outlines on a plain backdrop can be warped to match, so what lies inside them decides.
-    """
+def aligned(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Pixels:
+    """Returns [2, H, W, 3]: the first picture, and the second warped onto it."""
     cv2 = import_opencv()
     greys = (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (first, second))
     flow = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST).calc(*greys, None)
     rows, columns = np.indices(first.shape[:2], np.float32)
-    aligned = cv2.remap(
+    warped = cv2.remap(
         second, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
     )
-    pair = np.array([first, aligned], np.float32)
-    objects = (np.abs(pair - np.median(rim_of(first), axis=0)).max(3) > _SAME_BACKDROP).all(0)
-    inside = cv2.erode(objects.astype(np.uint8), np.ones((5, 5))) > 0
+    return np.array([first, warped], np.float32)
+
+
+def likeness(pair: Pixels) -> float:
+    """Returns the correlation of an aligned pair's detail."""
+    detail = _detail(pair, np.ones(pair.shape[1:3], bool))
+    return 1.0 if detail.std(1).min() < _BLANK else _correlation(detail)  # blank, as in a fade
+
+
+def _likeness_of_objects(pair: Pixels) -> float:
+    """Any two outlines on a plain backdrop can be warped to match, so what lies inside them decides."""
+    objects = (np.abs(pair - np.median(rim_of(pair[0]), axis=0)).max(3) > _SAME_BACKDROP).all(0)
+    inside = import_opencv().erode(objects.astype(np.uint8), np.ones((5, 5))) > 0
     if inside.sum() >= _LEAST_PIXELS:
         if np.ptp(np.median(pair[:, inside], axis=1), axis=0).max() > _SAME_COLOUR:
             return 0.0
         if (detail := _detail(pair, inside)).std(1).max() >= _PLAIN:
             return _correlation(detail)
-    detail = _detail(pair, np.ones_like(inside))
-    return 1.0 if detail.std(1).min() < _BLANK else _correlation(detail)  # blank, as in a fade
+    return likeness(pair)
 
 
 def _detail(pair: Pixels, region: Pixels) -> Pixels:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.common.opencv import import_opencv
-from pipeline.sources.continuity import likeness
+from pipeline.sources.continuity import aligned, likeness
 from pipeline.sources.videos import Rgb
 
 _SIDE, _BINS = 96, 8
@@ -22,4 +22,4 @@ def is_cut(first: Rgb, second: Rgb) -> bool:
     if cv2.compareHist(histogram(first), histogram(second), cv2.HISTCMP_BHATTACHARYYA) < _OTHER_COLOURS:
         return False
     thumbnails = (cv2.resize(rgb, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA) for rgb in (first, second))
-    return likeness(*thumbnails) < _OTHER_DETAIL
+    return likeness(aligned(*thumbnails)) < _OTHER_DETAIL

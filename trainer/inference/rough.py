@@ -163,4 +163,4 @@ class MotionMasks:
 def _moving(estimated: tuple[InputFrame, object]) -> Result:
     frame, flow = estimated
     assert isinstance(flow, OpticalFlow) and flow.vectors is not None and frame.original
-    return frame.original, Prediction(moving_regions(flow.vectors), frame.original.rgb.shape[:2])
+    return frame.original, Prediction(moving_regions(frame.rgb, flow.vectors), frame.original.rgb.shape[:2])

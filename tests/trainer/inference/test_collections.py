@@ -166,8 +166,8 @@ def test_results_are_never_mixed_with_or_replaced_by_others(run, learnt, stills)
     Path("moved").mkdir()
     predict(run, shutil.move("a.mp4", "moved")).succeeded("done already")
     assert results() == before
-    write_video(Path("a.mp4"), sliding(2, 3))  # changed in its place, and shorter
-    predict(run, "a.mp4").succeeded()
+    write_video(Path("moved/a.mp4"), sliding(2, 3))  # changed in its place, and shorter
+    predict(run, "moved/a.mp4").succeeded()
     assert len(results()) == 5
 
 

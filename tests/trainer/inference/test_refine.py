@@ -40,14 +40,16 @@ def predict(*arguments, out="out"):
 
 
 def masks_in(folder):
-    return np.array([np.asarray(Image.open(file)) > 0 for file in sorted(Path(folder).iterdir())])
+    return np.array(
+        [np.asarray(Image.open(file).convert("L")) > 0 for file in sorted(Path(folder).iterdir())]
+    )
 
 
 def disc(x, y, radius=24):
     return cv2.circle(np.zeros(SHAPE, np.uint8), (x, y), radius, 1, -1) > 0
 
 
-def scene(*objects, backdrop=data.gravel):
+def scene(*objects, backdrop=data.moon):
     """Coloured objects, each given by its mask, on a photographed surface."""
     frame = np.dstack([backdrop()[: SHAPE[0], : SHAPE[1]]] * 3)
     for mask, colour in zip(objects, [(220, 40, 30), (30, 70, 230)], strict=False):
@@ -114,7 +116,7 @@ def test_each_object_of_a_still_is_refined_and_the_cutout_has_that_edge():
 
 @pytest.mark.slow
 def test_motion_alone_finds_what_moves_and_a_cut_ends_its_track():
-    moving, still = [disc(60 + 6 * n, 60) for n in range(4)], scene(disc(84, 60), backdrop=data.moon) // 2
+    moving, still = [disc(60 + 6 * n, 60) for n in range(4)], scene(disc(84, 60), backdrop=data.gravel) // 2
     write_video(Path("clip.mp4"), [*map(scene, moving, [disc(190, 130)] * 4), still, still, still])
     outcome = predict("clip.mp4", "--cutout", "--sam-model", real_sam(), "--sam-size=256")
     outcome.succeeded("finds what moves", "Nothing moves from 00004 to 00006")

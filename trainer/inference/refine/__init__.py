@@ -63,7 +63,7 @@ def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: b
         yield np.max([trial.logits[0] for trial in objects], 0)
         return
 
-    anchors = anchors_of(objects, [rough[at] for at in sampled], trusts_rough)
+    anchors = anchors_of(objects, [rough[at] for at in sampled])
     known = dict(zip(sampled, features, strict=True)) if trial_size == sam.size else {}
 
     def encoded(frames: Sequence[int]) -> Iterator[Features]:

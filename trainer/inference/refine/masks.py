@@ -30,6 +30,12 @@ def grown(mask: Mask, radius: int) -> Mask:
     return np.asarray(cv2.dilate(mask.view(np.uint8), disc) > 0)
 
 
+def shared_outline(mask: Mask, other: Mask) -> float:
+    """Returns the share of a mask's outline that lies within a pixel of another's."""
+    own, theirs = (each & grown(~each, 1) for each in (mask, other))
+    return np.count_nonzero(own & grown(theirs, 1)) / max(np.count_nonzero(own), 1)
+
+
 def large_regions(mask: Mask) -> list[Mask]:
     """Returns a mask's connected regions without the specks, the largest first."""
     _, regions = import_opencv().connectedComponents(mask.view(np.uint8))
