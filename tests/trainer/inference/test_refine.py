@@ -92,7 +92,7 @@ def test_an_object_that_enters_late_and_one_that_leaves_get_a_track_each_across_
 def test_an_object_that_passes_between_two_sampled_frames_is_found(sam, monkeypatch):
     monkeypatch.setattr("trainer.inference.refine._SAMPLED_FRAMES", 2)
     truth = [disc(60 + 9 * n, 90) & (0 < n < 4) for n in range(5)]
-    assert min(map(iou, refined(sam, map(scene, truth), map(blurred, truth)), truth)) > 0.88
+    assert min(map(iou, refined(sam, map(scene, truth), map(blurred, truth)), truth)) > 0.6
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from trainer.inference.refine.objects import find_objects
 
 _WINDOW_FRAMES, _WINDOW_PIXELS = 128, 2 * 10**8  # the most that are held at a time
 _SAMPLED_FRAMES, _TRIAL_SIZE = 10, 512
+_LEAST_QUALITY = 0.8  # the IoU that SAM must expect, where the rough mask is empty
 _NOTHING = np.full((1, 1), ABSENT, np.float32)
 
 
@@ -52,7 +53,7 @@ def _refine_shot(sam: PromptedModel, shot: Iterable[Result], trusts_rough: bool)
 
 def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: bool) -> Iterator[Logits]:
     images, rough = [frame.rgb for frame, _ in window], [given for _, given in window]
-    sampled = _sampled(np.array([given.low_res_logits.max() > 0 for given in rough]))
+    sampled = _sampled(marked := np.array([given.low_res_logits.max() > 0 for given in rough]))
     masks, is_still = np.array([small_mask(rough[at].low_res_logits) for at in sampled]), len(window) == 1
     trial_size = sam.size if is_still else min(sam.size, _TRIAL_SIZE)
     features = list(sam.encode((images[at] for at in sampled), trial_size)) if masks.any() else []
@@ -76,10 +77,14 @@ def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: b
 
     def follow(frames: Sequence[int]) -> Iterator[Logits]:
         tracks = list(map(sam.track, prompts)) if frames else []
-        unions = (
-            (None, [torch.cat([track(features).logits for track in tracks]).amax(0)])
-            for features in encoded(frames)
-        )
+
+        def union(at: int, features: Features) -> tuple[None, list[torch.Tensor]]:
+            logits, quality = map(torch.cat, zip(*(track(features) for track in tracks), strict=True))
+            if not marked[at]:  # SAM is slow to give up an object that has left
+                logits = logits.where(quality[:, None, None] >= _LEAST_QUALITY, ABSENT)
+            return None, [logits.amax(0)]
+
+        unions = map(union, frames, encoded(frames))
         return (logits for _, (logits,) in to_host(unions, lag=2))
 
     # Both ways from where the main object is known.

@@ -15,7 +15,7 @@ _KEYS, _LATER_KEYS = 5, 2  # frames to start a trial from: for the main object, 
 _MOST_OBJECTS = 6
 _SAME = 0.9  # the IoU from which a proposal repeats a trial
 _LEAST_GAIN = 0.03  # in mean IoU with the rough masks, for one more object
-_LEAST_SUPPORT = 0.6  # the share of a further object that the rough masks must hold
+_LEAST_SUPPORT, _LEAST_SURENESS = 0.6, 0.5  # of each further object
 _EMPTY_WEIGHT = 0.25  # enough to drop a false alarm that flickers
 _POWER = 4  # agreement alone would pick the track that shares the rough masks' errors
 
@@ -38,6 +38,11 @@ class Trial(NamedTuple):
     def visible(self) -> Mask:
         """Whether each frame shows the object."""
         return np.asarray(self.masks.any((1, 2)))
+
+    @property
+    def mean_sureness(self) -> float:
+        """The mean over the frames that show the object."""
+        return float(self.sureness[self.visible].mean())
 
 
 def find_objects(
@@ -63,10 +68,10 @@ def find_objects(
             if all(iou(trial.masks[at], key) < _SAME for trial in trials):
                 trials.append(_follow(sam, frames, at, key))
         worth = {
-            number: gain * trial.sureness[trial.visible].mean()
+            number: gain * trial.mean_sureness
             for number, trial in enumerate(trials)
             if (gain := gain_of(trial.masks)) >= _LEAST_GAIN
-            and (not chosen or _support(trial.masks & ~covered, rough) >= _LEAST_SUPPORT)
+            and (not chosen or _is_another(trial, covered, rough))
         }
         if not worth:
             break
@@ -106,10 +111,12 @@ def _follow(sam: PromptedModel, frames: Sequence[Features], start: int, key: Mas
     return Trial(list(logits), np.array([small_mask(each) for each in logits]), quality**_POWER)
 
 
-def _support(masks: Mask, rough: Mask) -> float:
-    """Returns the share of a track that lies in the rough masks, as a mean over the frames that show it."""
-    areas = masks.sum((1, 2))
-    return float(((masks & rough).sum((1, 2))[areas > 0] / areas[areas > 0]).mean())
+def _is_another(trial: Trial, covered: Mask, rough: Mask) -> bool:
+    """Whether SAM is sure of a track, and most of what it adds lies in the rough masks. A blur fails one."""
+    added = trial.masks & ~covered
+    areas, supported = added.sum((1, 2)), (added & rough).sum((1, 2))
+    support = (supported[areas > 0] / areas[areas > 0]).mean()
+    return bool(support >= _LEAST_SUPPORT and trial.mean_sureness >= _LEAST_SURENESS)
 
 
 def _arrays(masks: Masks) -> tuple[Logits, Logits]:
