@@ -27,7 +27,7 @@ from trainer.training.recipe import resolve_recipe
 _SIZE = 512
 _GPU_BATCH = 16
 _COMPARED = 32  # frames
-_LONG_JOB = 10**6  # frames
+_JOB, _LONG_JOB = 10**4, 10**6  # frames: enough for CUDA graphs, and for compiling
 
 
 def compare(material: Material, hardware: Hardware) -> Iterator[Result]:
@@ -44,7 +44,7 @@ def _compare(model: str, frames: list[NetworkInput], hardware: Hardware, *, long
     recipe = resolve_recipe(model, {})
     network = lively_network(recipe).eval()
     baseline, runner = baseline_of(network, hardware), Runner(network, _SIZE, hardware)
-    runner.expect(_LONG_JOB if long_job else len(frames))
+    runner.expect(_LONG_JOB if long_job else _JOB)
     plain, ours = race(
         lambda: _first_few(_predict_plainly(baseline, frames, hardware)),
         lambda: _first_few(
