@@ -1,4 +1,4 @@
-"""Makes the README's picture: real photographs, with the depth and flow that `flow` gives them."""
+"""Makes the README's picture: real photographs, with the flow, mask and cut-out that the commands give."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+import numpy as np
 from PIL import Image, ImageOps
 from skimage import data
 
@@ -13,25 +14,50 @@ from demo.picture import draw
 from pipeline.common import cli
 from pipeline.common.errors import UserError
 
-_PHOTOS = ("astronaut", "camera", "coffee", "rocket")  # of scikit-image: public domain or CC0
-_CELL = (200, 190)
-_FILES = {"image": "photos/{}.png", "depth": "flow/depth/{}.png", "flow": "flow/{}.jpg"}
+_PHOTOS = ("astronaut", "camera")  # of scikit-image: public domain or CC0
+_CELL, _SQUARE = (240, 240), 12
+_FILES = {
+    "photo": "photos/{}.png",
+    "flow": "flow/{}.jpg",
+    "mask": "out/masks/{}.png",
+    "cut-out": "out/cutouts/{}.png",
+}
 
 
 @click.command(help=__doc__, context_settings=cli.SETTINGS | {"ignore_unknown_options": True})
 @click.argument("out", type=cli.path)
+@click.option("--checkpoint", required=True, metavar="RUN")
 @click.argument("options", nargs=-1)
-def main(out: Path, options: tuple[str, ...]) -> None:
+def main(out: Path, checkpoint: str, options: tuple[str, ...]) -> None:
     with TemporaryDirectory() as scratch:
         (photos := Path(scratch, "photos")).mkdir()
         for name in _PHOTOS:
             Image.fromarray(getattr(data, name)()).save(photos / f"{name}.png")
-        command = ["flow", str(photos), "--stills", "--raw", "--out", f"{scratch}/flow", *options]
-        if subprocess.call([sys.executable, "-m", "pipeline", *command]):
-            raise UserError("`flow` failed, for the cause above.")
-        files = [Path(scratch, file.format(name)) for name in _PHOTOS for file in _FILES.values()]
-        cells = [ImageOps.fit(Image.open(file), _CELL, centering=(0.5, 0)) for file in files]
-    draw([("", cells[:6]), ("", cells[6:])], [*_FILES] * 2).save(out, quality=92, subsampling=0)
+        for command in (
+            ["pipeline", "flow", "--out", f"{scratch}/flow"],
+            [
+                "trainer.predict",
+                "--out",
+                f"{scratch}/out",
+                "--checkpoint",
+                checkpoint,
+                "--refine",
+                "--cutout",
+            ],
+        ):
+            if subprocess.call([sys.executable, "-m", *command, photos, "--stills", *options]):
+                raise UserError("A command failed, for the cause above.")
+        rows = [
+            ("", [_cell(Path(scratch, file.format(name))) for file in _FILES.values()]) for name in _PHOTOS
+        ]
+    draw(rows, list(_FILES)).save(out, quality=92, subsampling=0)
+
+
+def _cell(file: Path) -> Image.Image:
+    """Shows transparency as a chequerboard."""
+    squares = (np.indices(_CELL[::-1]) // _SQUARE).sum(0) % 2
+    board = Image.fromarray((255 - 40 * squares).astype(np.uint8)).convert("RGBA")
+    return Image.alpha_composite(board, ImageOps.fit(Image.open(file).convert("RGBA"), _CELL))
 
 
 if __name__ == "__main__":

@@ -29,8 +29,9 @@ def moving_regions(rgb: Rgb, vectors: NDArray[np.float32]) -> Logits:
     )
     weights[0] = weights[excess < 0] = 0
     # Near ground and walls slide past a moving camera, and they reach the picture's rim.
-    weights[np.r_[regions[[0, -1]].ravel(), regions[:, [0, -1]].ravel()]] *= _RIM_WEIGHT
-    return logits_of((weights > _LEAST_WEIGHT * weights.max())[regions])
+    on_rim = np.isin(np.arange(count), np.r_[regions[[0, -1]].ravel(), regions[:, [0, -1]].ravel()])
+    worth = weights * np.where(on_rim, _RIM_WEIGHT, 1)
+    return logits_of((worth > _LEAST_WEIGHT * worth.max())[regions])
 
 
 def _without_camera(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

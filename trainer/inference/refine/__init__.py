@@ -95,8 +95,8 @@ def _refine_window(sam: PromptedModel, window: Sequence[Result], trusts_rough: b
 
 def _sampled(marked: Mask) -> list[int]:
     """Returns evenly spaced frames. One with an empty mask gives way to a brief appearance near it."""
-    points, step = np.linspace(0, len(marked) - 1, _SAMPLED_FRAMES, retstep=True)
-    points = points.round().astype(int)
+    even, step = np.linspace(0, len(marked) - 1, _SAMPLED_FRAMES, retstep=True)
+    points = even.round().astype(int)
     if len(lasting := 1 + np.flatnonzero(marked[:-2] & marked[1:-1] & marked[2:])):
         nearest = lasting[np.abs(lasting[:, None] - points).argmin(0)]
         points = np.where(marked[points] | (np.abs(nearest - points) > (step + 1) / 2), points, nearest)

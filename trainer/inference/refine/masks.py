@@ -33,7 +33,7 @@ def grown(mask: Mask, radius: int) -> Mask:
 def shared_outline(mask: Mask, other: Mask) -> float:
     """Returns the share of a mask's outline that lies within a pixel of another's."""
     own, theirs = (each & grown(~each, 1) for each in (mask, other))
-    return np.count_nonzero(own & grown(theirs, 1)) / max(np.count_nonzero(own), 1)
+    return float(grown(theirs, 1)[own].mean()) if own.any() else 0.0
 
 
 def large_regions(mask: Mask) -> list[Mask]:
