@@ -14,7 +14,7 @@ from demo.picture import draw
 from pipeline.common import cli
 from pipeline.common.errors import UserError
 
-_PHOTOS = ("astronaut", "camera")  # of scikit-image: public domain or CC0
+_PHOTOS = ("camera", "coffee")  # of scikit-image, under CC0
 _CELL, _SQUARE = (240, 240), 12
 _FILES = {
     "photo": "photos/{}.png",
