@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import try_to_load_from_cache
-from transformers import Sam2VideoConfig, Sam2VideoModel
+from transformers import Sam2VideoConfig, Sam2VideoMaskDecoderConfig, Sam2VideoModel
 
 from pipeline.estimators.sam import DEFAULT_SAM_MODEL
 
@@ -21,7 +21,7 @@ def save_tiny_sam(folder):
     }
     config = Sam2VideoConfig(
         vision_config={"backbone_config": backbone, "backbone_channel_list": [64, 32, 16, 8]},
-        mask_decoder_config={"mlp_dim": 32},
+        mask_decoder_config=Sam2VideoMaskDecoderConfig(mlp_dim=32),
         memory_attention_num_layers=1,
         memory_attention_feed_forward_hidden_size=32,
         memory_fuser_num_layers=1,
