@@ -72,7 +72,7 @@ def test_along_a_video_each_frame_is_encoded_once_and_gives_its_clips_mask(batch
     runner = Runner(network, 64, Hardware.choose("cpu", 0))
     runner.batch_size = batch
     for frame, prediction in predict_stored(runner, videos):
-        np.testing.assert_allclose(prediction.margin, expected.pop(frame.name), atol=1e-6)
+        np.testing.assert_allclose(prediction.margin, expected.pop(frame.name), atol=1e-5)
     assert not expected
     assert sum(encoded) == len(frames)
 

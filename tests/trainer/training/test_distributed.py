@@ -98,7 +98,9 @@ def test_validation_gives_the_scores_of_one_process(videos, torchrun, sets, tmp_
     evaluate("--checkpoint", "run", "--shards", "set", "--json", "scores.json").succeeded()
     scores = json.loads(Path("scores.json").read_text())
     assert 0.2 < scores["J_mean"] < 1
-    expected = {f"val_{name}": scores[name] for name in ("J_mean", "F_mean", "JF_mean")}
+    expected = {
+        f"val_{name}": scores[name] for name in ("J_mean", "F_mean", "JF_mean", "precision", "recall")
+    }
     assert log_of("run")[-1] == pytest.approx({"step": 80, **expected}, abs=1e-4)
 
 
