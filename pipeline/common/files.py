@@ -32,6 +32,11 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def text_hash(value: object) -> str:
+    """Hashes a value by its text."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
 def stamp_of(path: Path) -> tuple[int, ...]:
     """Returns what changes whenever a file is written, even if its time is set back."""
     stat = path.stat()

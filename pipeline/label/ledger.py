@@ -8,10 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.common.errors import UserError
+from pipeline.common.files import text_hash
 from pipeline.common.outputs import Draft, OwnedFolder
 from pipeline.estimators.sam import Sam
 from pipeline.label.options import LabelOptions
-from pipeline.label.plan import Fingerprint, Unit, short_hash
+from pipeline.label.plan import Fingerprint, Unit
 from pipeline.label.work import Labelled, Scores
 from pipeline.sources.labels.marks import FINISHED, FIRST_FRAME, STATE
 
@@ -54,7 +55,7 @@ class Ledger:
 
     def __init__(self, folder: OwnedFolder, options: LabelOptions, sam: Sam) -> None:
         self._folder, self._options = folder, options
-        self._paths = short_hash([options.images.resolve(), options.masks.resolve()])
+        self._paths = text_hash([options.images.resolve(), options.masks.resolve()])
         if (folder.names or folder.notes) and STATE not in folder.notes:
             raise self._taken("another command's results")
         self._held = {

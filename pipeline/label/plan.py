@@ -1,6 +1,5 @@
 """Lists the stills or videos to label, and fingerprints what their masks depend on."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.build.video_files import list_frames
-from pipeline.common.files import sha256_of
+from pipeline.common.files import sha256_of, text_hash
 from pipeline.common.threads import in_threads, usable_threads
 from pipeline.sources.items import Inventory, Item
 from pipeline.sources.manifest import Description
@@ -64,16 +63,11 @@ def fingerprints_of(units: Sequence[Unit], dataset: Description) -> list[Fingerp
 
     return [
         Fingerprint(
-            short_hash([hashes[item.image] for item in unit.frames]),
-            short_hash([dataset.reading, *map(label_of, unit.frames)]),
+            text_hash([hashes[item.image] for item in unit.frames]),
+            text_hash([dataset.reading, *map(label_of, unit.frames)]),
         )
         for unit in units
     ]
-
-
-def short_hash(value: object) -> str:
-    """Hashes a value by its text."""
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
 def _content(file: Path) -> str | None:

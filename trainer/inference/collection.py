@@ -120,8 +120,8 @@ def _draft_video(
     def draft(result: Result) -> tuple[InputFrame, list[Draft], list[object], dict[str, Any]]:
         (frame, prediction), (drafts, pictures) = result, _draft_pictures(job, result, folder)
         shown = {
-            output.overlay: draw_overlay(frame.rgb, prediction.mask),
-            output.cutout_video: pictures.get(CUTOUTS),
+            name: draw_overlay(frame.rgb, prediction.mask) if name == output.overlay else pictures[CUTOUTS]
+            for name in files
         }
         frame.seconds = frame.place / video.rate if frame.seconds is None else frame.seconds
         row = row_of(frame.name, frame.seconds, prediction)

@@ -1,6 +1,5 @@
 """Records what made each result in `predict`'s folder, so that a later run neither mixes nor loses any."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.common.errors import UserError
-from pipeline.common.files import sha256_of, stamp_of
+from pipeline.common.files import sha256_of, stamp_of, text_hash
 from pipeline.common.outputs import Draft, OwnedFolder
 from pipeline.flow.finding import Source
 from pipeline.sources.folders import Folder
@@ -114,13 +113,15 @@ def _entry_of(output: Output, settings: object, given: Sequence[Path], held: _En
     own = {"": [source.path]} if not source.path.is_dir() else Folder(source.path, nested=False).files
     named = [*((name, file) for name in own for file in own[name]), *((file.name, file) for file in given)]
     try:
-        stamps = _hash([(name, stamp_of(file)) for name, file in named])
+        stamps = text_hash([(name, stamp_of(file)) for name, file in named])
         is_known = held and held.stamps == stamps
-        content = held.content if held and is_known else _hash([(name, sha256_of(at)) for name, at in named])
+        content = (
+            held.content if held and is_known else text_hash([(name, sha256_of(at)) for name, at in named])
+        )
     except OSError as error:
         raise BadFile(Path(error.filename or source.path), f"cannot be read ({error.strerror})") from None
-    path, kinds = _hash(source.path.resolve()), frozenset(output.kinds)
-    return _Entry(path, stamps, content, _hash(settings), source.folder, source.shares_folder, kinds)
+    path, kinds = text_hash(source.path.resolve()), frozenset(output.kinds)
+    return _Entry(path, stamps, content, text_hash(settings), source.folder, source.shares_folder, kinds)
 
 
 def _key(source: Source) -> str:
@@ -129,7 +130,3 @@ def _key(source: Source) -> str:
 
 def _text(entry: _Entry) -> str:
     return msgspec.json.encode(entry, order="deterministic").decode()
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

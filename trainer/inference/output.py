@@ -80,8 +80,10 @@ class Output:
 
 def picture_of(kind: str, rgb: Rgb, prediction: Prediction) -> NDArray[np.uint8]:
     """Returns a frame's mask, soft map or cut-out. A cut-out is BGRA, and black where it is clear."""
-    if kind != CUTOUTS:
-        return {MASKS: lambda: prediction.mask * np.uint8(255), SOFT: lambda: prediction.grey}[kind]()
+    if kind == MASKS:
+        return prediction.mask * np.uint8(255)
+    if kind == SOFT:
+        return prediction.grey
     cv2 = import_opencv()
     bgra, alpha = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGRA), cv2.LUT(prediction.grey, _ALPHA)
     return np.asarray(cv2.copyTo(cv2.insertChannel(alpha, bgra, 3), alpha))

@@ -53,11 +53,11 @@ class NetworkMasks:
 
     def __init__(self, file: Path, hardware: Hardware, options: MotionOptions) -> None:
         network, self.config = load_checkpoint(file)
-        self._sha256, self._runner = sha256_of(file), Runner(network, self.config.architecture.size, hardware)
+        self._file, self._runner = file, Runner(network, self.config.architecture.size, hardware)
         self._flow = TrainedFlow(self.config, options, str(hardware.device))
 
     def settings(self, kind: Kind) -> list[object]:
-        return [self._sha256, *([] if self._sees_image(kind) else self._flow.settings(kind))]
+        return [sha256_of(self._file), *([] if self._sees_image(kind) else self._flow.settings(kind))]
 
     def given_files(self, source: Source) -> list[Path]:
         return self._flow.given_files(source)

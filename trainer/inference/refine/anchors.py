@@ -27,13 +27,15 @@ def anchors_of(objects: Sequence[Trial], rough: Sequence[Prediction]) -> list[di
     def anchor(trial: Trial, at: int) -> Mask:
         shape = _working_shape(rough[at])
         own = resized(trial.logits[at], shape) > 0
+        if not is_precise:
+            return own
         others = np.any([resized(each.logits[at], shape) > 0 for each in objects], 0) & ~own
         part = touching((resized(rough[at].low_res_logits, shape) > 0) & ~others, own)
-        return part if is_precise and part.any() else own
+        return part if part.any() else own
 
-    anchors = []
+    anchors, agreement = [], iou(found, given)
     for trial in objects:
-        worth = iou(found, given) * trial.sureness
+        worth = agreement * trial.sureness
         halves = filter(len, np.array_split(np.flatnonzero(trial.visible), 2))
         anchors.append({at: anchor(trial, at) for at in (int(half[worth[half].argmax()]) for half in halves)})
     return anchors
